@@ -74,9 +74,9 @@ def _timed(device: weebill.Recognizer, pixels: list) -> tuple[float, float]:
     """Medians."""
     run, inside, wholes, outsides = onnxruntime.InferenceSession.run, [], [], []
 
-    def timed_run(session, outputs, feed):
+    def timed_run(*arguments):
         started = time.perf_counter()
-        results = run(session, outputs, feed)
+        results = run(*arguments)
         inside.append(time.perf_counter() - started)
         return results
 

@@ -6,7 +6,8 @@ from scipy.special import softmax
 from weebill.model.classes import Classes
 from weebill.model.codes import Quantizer
 from weebill.model.manifest import Exit, Thresholds
-from weebill.model.matching import Matcher, answers, judge
+from weebill.model.matching import Matcher, answer, answers, judge
+from weebill.model.projection import Projection
 from weebill.model.search import Examples
 
 QUANTIZER = Quantizer((0.0,) * 8, (1.5,) + (1.0,) * 7, tuple(range(8)) * 4)
@@ -54,3 +55,45 @@ def test_taking_examples_away_undoes_adding_them():
     restored = classes.updated(labels, [queries]).updated(labels, [queries], sign=-1)
     assert restored.names == classes.names
     np.testing.assert_allclose(restored.sums[0], classes.sums[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("top", [1, 3, 40])
+def test_a_bare_query_gets_its_answer_in_a_batch(top):
+    generator = np.random.default_rng(1)
+    examples, queries = (generator.standard_normal((n, 8), np.float32) for n in (30, 200))
+    queries[:, 0] *= 4  # past the range of familiarity, on both sides
+    classes = Classes.empty([8]).updated([str(n) for n in range(30)], [examples])
+    blanks = (0, 0, 0, 0, 0, 0, 60), (0, 0, 0, 0, 0, 90, 0)
+    matcher = Matcher(classes, 0, Exit(1, QUANTIZER, blanks, 0, (), ()), 8)
+    thresholds = Thresholds(0.05, 0.05, 0.5, 0.6, 0.7)
+    scores = matcher.scores(queries)
+    together = answers(judge(scores, thresholds), classes.names, 0, top)
+    assert scores.blank.any()
+    assert len({(given.label is None, given.sure) for given in together}) == 3
+    for query, expected in zip(queries, together, strict=True):
+        verdict = judge(matcher.scores(query, on_device=True), thresholds)
+        alone = answer(verdict, classes.names, 0, top)
+        assert (alone.label, alone.sure) == (expected.label, expected.sure)
+        assert [c.label for c in alone.top] == [c.label for c in expected.top]
+        assert dict(alone.top) == pytest.approx(dict(expected.top), abs=1e-5)
+
+
+def test_a_class_outside_the_shortlist_never_ties_with_a_far_one_in_it():
+    classes, exit_, _, _, queries = setting()
+    matcher, sharp = Matcher(classes, 0, exit_, 8), LENIENT._replace(temperature=0.001)
+    excluded = np.array([True, True, False, False])
+    given = answers(judge(matcher.scores(queries, None, excluded), sharp), classes.names, 0, 2)
+    assert any(one.top[1].score == 0 for one in given)
+    assert {candidate.label for one in given for candidate in one.top} == {"2", "3"}
+
+
+@pytest.mark.parametrize(("columns", "gist"), [(10, 0), (40, 900), (500, 0)])
+def test_a_projection_gives_a_row_the_same_bits_alone_and_in_a_batch(columns, gist):
+    generator = np.random.default_rng(2)
+    weights, features = (generator.standard_normal((n, 1000), np.float32) for n in (columns, 9))
+    weights[1:, 1000 - gist :] = 0
+    projection = Projection(weights, np.ones(columns, np.float32))
+    together = projection(features)
+    np.testing.assert_allclose(together, features.astype(float) @ weights.T + 1, atol=1e-3)
+    np.testing.assert_array_equal(together, [projection(row) for row in features])
+    np.testing.assert_array_equal(projection.weights, weights)

@@ -98,6 +98,9 @@ class ConnectedRecognizer(Recognizer):
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings._replace(at_hand=self._updater.at_hand))
 
+    def _answer(self, state: State, frame: Bytes, request: Request) -> Answer:
+        return self._answers(state, [frame], request)[0]
+
     def _answers(self, state: State, batches: list[Bytes], request: Request) -> list[Answer]:
         own = _among_own_classes(state, request)
         given: dict[int, Answer] = {}
@@ -138,9 +141,7 @@ def _among_own_classes(state: State, request: Request) -> Request:
     if request.classes is None:
         return request
     known = request.classes.intersection(state.rules.classes.names)
-    return (
-        request if known == request.classes else request._replace(classes=known or request.classes)
-    )
+    return request if known in (request.classes, set()) else replace(request, classes=known)
 
 
 def _fallback(state: State, embedding: Floats, request: Request) -> Answer:

@@ -92,6 +92,11 @@ class Governor:
             raise WeebillError("the recognizer is closed: load the model again")
         return state
 
+    @property
+    def is_timing(self) -> bool:
+        """Whether it wants a `note` of each request."""
+        return self.limits.max_latency < math.inf
+
     def wanted(self, model: Model) -> int:
         """The tier of `model` that there would be room for, were all its weights at hand."""
         return self._room().largest(self._settings.costs(model), self._settings.tiers(model))

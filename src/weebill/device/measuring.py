@@ -62,7 +62,7 @@ def _measure_here(path: str, threads: int, providers: Sequence[Provider]) -> Mea
         seconds: list[float] = []
         while len(seconds) < _FEWEST_RUNS or sum(seconds) < _SECONDS_A_TIER:
             start = clock()
-            tier.answers(frame, rules, early_exit=False, top=TOP)
+            tier.outcome(frame, rules, early_exit=False, top=TOP, excluded=None)
             seconds.append(clock() - start)
         measured.latency_ms.append(round(1000 * statistics.median(seconds), 4))
         measured.memory_bytes.append(peak_memory() - measured.base_memory_bytes)

@@ -1,12 +1,12 @@
 """The recognizer that programs hold."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from weebill.units import Amount, parse_seconds
 R = TypeVar("R", bound="Recognizer")
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     classes: frozenset[str] | None
     top: int
     started: float  # by perf_counter
@@ -97,7 +98,7 @@ class Recognizer:
     ) -> Answer:
         """`image` is a path, a file's bytes, a PIL image or an RGB array."""
         request, state = _request(classes, top), self._governor.state
-        return self._answers(state, [self._intake.pixels(state, image)[None]], request)[0]
+        return self._answer(state, self._intake.pixels(state, image)[None], request)
 
     def predict_boxes(
         self,
@@ -149,6 +150,11 @@ class Recognizer:
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings)
 
+    def _answer(self, state: State, frame: Bytes, request: Request) -> Answer:
+        if request.classes is None and request.top > 0 and not self._governor.is_timing:
+            return state.tier.outcome(frame, state.rules, self.early_exit, request.top, None)[0]
+        return self._outcomes(state, frame, request)[0][0]
+
     def _answers(self, state: State, batches: list[Bytes], request: Request) -> list[Answer]:
         return [given for batch in batches for given, _ in self._outcomes(state, batch, request)]
 
@@ -156,7 +162,7 @@ class Recognizer:
         start = perf_counter()
         excluded, top = state.rules.shortlist(request.classes, request.top)
         outcomes = state.tier.outcomes(pixels, state.rules, self.early_exit, top, excluded)
-        if self._governor.limits.max_latency < math.inf:
+        if self._governor.is_timing:
             self._governor.note(
                 state, [given.tier for given, _ in outcomes], perf_counter() - start
             )
@@ -216,7 +222,7 @@ class Recognizer:
         state = self._governor.state
         results = [read(state) for read in readers]
         good = [pixels for pixels in results if not isinstance(pixels, ImageError)]
-        request = request._replace(started=perf_counter())
+        request = Request(request.classes, request.top, perf_counter())
         given = iter(self._answers(state, [np.array(good)] if good else [], request))
         return [result if isinstance(result, ImageError) else next(given) for result in results]
 

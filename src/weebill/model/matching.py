@@ -8,29 +8,34 @@ An embedding's column 0 is its familiarity; the other columns give a direction.
     fit         best similarity - strangeness * |familiarity - what is usual for that class|
     unknown     the fit is too low, or a blank image is similar enough, and more so than any class
 
-The rule takes rows of queries, or one bare query. What is then a number for each query is a scalar,
-on which NumPy is several times quicker than on an array of one.
+The rule takes rows of queries, or one bare query: see `queries`.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from weebill.errors import DataError
+from weebill.model import queries
 from weebill.model.arrays import Flags, Floats, Positions, unit
 from weebill.model.classes import Classes
 from weebill.model.manifest import Exit, Manifest, Thresholds
+from weebill.model.queries import Each
 
 NEIGHBOURS = 8  # examples that a gallery proposes for each query
 TOP = 5
-_THREADLESS_PRODUCTS = 2**16  # BLAS keeps a product this small on one thread
 
 
 class Candidate(NamedTuple):
     label: str
     score: float  # calibrated probability, given that the image is of a known class
+
+
+# From a pair, in half the time that the constructor takes.
+_candidate = partial(tuple.__new__, Candidate)
 
 
 @dataclass(slots=True)
@@ -58,17 +63,25 @@ class Neighbours(NamedTuple):
 
 class Scores(NamedTuple):
     similarities: Floats  # queries x classes
-    best: Positions
-    best_similarity: Floats
-    deviation: Floats  # of familiarity, from the best class's
-    blank: Flags
+    best: Each
+    best_similarity: Each
+    deviation: Each  # of familiarity, from the best class's
+    blank: Each
 
 
-class Verdicts(NamedTuple):
-    best: Positions
-    probabilities: Floats  # queries x classes
-    known: Flags
-    sure: Flags
+@dataclass(slots=True)
+class Verdicts:
+    best: Each
+    similarities: Floats  # queries x classes
+    odds: Floats  # against the best class
+    confidence: Each
+    known: Each
+    sure: Each
+
+    @property
+    def probabilities(self) -> Floats:
+        probabilities: Floats = (self.odds.T * self.confidence).T
+        return probabilities
 
 
 class Matcher:
@@ -85,15 +98,15 @@ class Matcher:
             np.vstack([sums[:, 1:columns], blanks[:, : columns - 1]], dtype=np.float32)
         )
         self.blank_bars = (np.linalg.norm(blanks, axis=1) / 127).astype(np.float32)
-        self._direction_rows = directions
-        self.directions = np.ascontiguousarray(directions.T)
+        self._bars: list[float] = self.blank_bars.tolist()
+        self._rows, self.directions = directions, directions.T
         # Familiarity has mean 0 and deviation 1. Only a class that lies well away from that is
         # held to its own mean; else the least familiar class would let strangers in.
         means = (sums[:, 0] / classes.counts).astype(np.float32)
         self.familiarities = means**3 / (1 + means**2)
         self._example_weight = np.float32(exit_.example_weight)
         # Prototypes come from codes, which saturate here; so must what they are compared with.
-        self.familiarity_range = exit_.quantizer.reach(0)
+        self.familiarity_range = tuple(map(float, exit_.quantizer.reach(0)))
 
     def scores(
         self,
@@ -102,24 +115,21 @@ class Matcher:
         excluded: Flags | None = None,
         on_device: bool = False,
     ) -> Scores:
-        queries = unit(embeddings[..., 1:])
-        if on_device and queries.size * len(self.names) > _THREADLESS_PRODUCTS:
-            # BLAS would wake threads that then spin between frames.
-            cosines = np.vecdot(queries[..., None, :], self._direction_rows)
+        directions, count = queries.directions(embeddings), len(self.names)
+        if on_device:
+            cosines = queries.products(directions, self._rows)
         else:
-            cosines = queries @ self.directions
-        likeness = cosines[..., len(self.names) :]
-        _, blankness = _greatest(likeness * (likeness > self.blank_bars))
-        similarities = cosines[..., : len(self.names)]
+            cosines = directions @ self.directions
+        similarities = cosines[..., :count]
         if neighbours is not None:
             similarities += self._example_weight * (self._nearest(neighbours) - similarities)
         if excluded is not None:
-            similarities[..., excluded] = -np.inf
-        best, best_similarity = _greatest(similarities)
+            np.copyto(similarities, -np.inf, where=excluded)
+        best, best_similarity = queries.greatest(similarities)
         low, high = self.familiarity_range
-        familiarity = np.minimum(np.maximum(embeddings.T[0], low), high)
-        deviation = abs(familiarity - self.familiarities[best])
-        blank = (blankness > best_similarity) & (blankness > 0)
+        familiarity = queries.clipped_first(embeddings, low, high)
+        deviation = abs(familiarity - queries.taken(self.familiarities, best))
+        blank = queries.any_above(cosines[..., count:], self._bars, best_similarity)
         return Scores(similarities, best, best_similarity, deviation, blank)
 
     def _nearest(self, neighbours: Neighbours) -> Floats:
@@ -130,47 +140,49 @@ class Matcher:
         return nearest
 
 
-def _greatest(values: Floats) -> tuple[Positions, Floats]:
-    places = values.argmax(-1)
-    return places, values[places if values.ndim == 1 else (np.arange(len(values)), places)]
-
-
-def fits(scores: Scores, strangeness: float) -> Floats:
+def fits(scores: Scores, strangeness: float) -> Each:
     return scores.best_similarity - strangeness * scores.deviation
 
 
 def judge(scores: Scores, thresholds: Thresholds) -> Verdicts:
-    odds = np.exp((scores.similarities.T - scores.best_similarity) / thresholds.temperature)
-    confidence = 1 / np.add.reduce(odds)
-    fit = fits(scores, thresholds.strangeness)
-    known = (fit >= thresholds.known_fit) & ~scores.blank
-    sure = known & (fit >= thresholds.sure_fit) & (confidence >= thresholds.sure_confidence)
-    return Verdicts(scores.best, (odds * confidence).T, known, sure)
+    similarities, best, best_similarity, _, blank = scores
+    temperature, strangeness, known_fit, sure_fit, sure_confidence = thresholds
+    odds = np.exp((similarities.T - best_similarity) / temperature).T
+    confidence = 1 / queries.totals(odds)
+    fit = fits(scores, strangeness)
+    known = (fit >= known_fit) & (blank ^ True)  # `not`, for an array and a bool alike
+    sure = known & (fit >= sure_fit) & (confidence >= sure_confidence)
+    return Verdicts(best, similarities, odds, confidence, known, sure)
 
 
 def ranked(verdicts: Verdicts, top: int) -> tuple[Positions, Floats]:
     """The `top` likeliest classes of each query, best first, and their probabilities."""
-    order = np.negative(verdicts.probabilities).argsort(axis=1)[:, :top]
-    return order, verdicts.probabilities[np.arange(len(order))[:, None], order]
+    # By similarity, since the odds of a far class can round to those of an excluded one.
+    order, _ = queries.take_greatest(verdicts.similarities.copy(), top)
+    odds = verdicts.odds[np.arange(len(order))[:, None], order]
+    return order, odds * verdicts.confidence[:, None]
 
 
 def answers(verdicts: Verdicts, names: Sequence[str], tier: int, top: int) -> list[Answer]:
     order, probabilities = ranked(verdicts, top)
-    columns = (column.tolist() for column in (order, probabilities, verdicts.known, verdicts.sure))
-    return [_answer(names, tier, *row) for row in zip(*columns, strict=True)]
+    labels = map(names.__getitem__, order.ravel().tolist())
+    candidates = list(map(_candidate, zip(labels, probabilities.ravel().tolist(), strict=True)))
+    top, flags = order.shape[1], zip(verdicts.known.tolist(), verdicts.sure.tolist(), strict=True)
+    return [
+        _answer(candidates[row * top : (row + 1) * top], tier, known, sure)
+        for row, (known, sure) in enumerate(flags)
+    ]
 
 
 def answer(verdict: Verdicts, names: Sequence[str], tier: int, top: int) -> Answer:
     """`answers`, for the verdict on a bare query."""
-    order = np.negative(verdict.probabilities).argsort()[:top]
-    scores = verdict.probabilities[order].tolist()
-    return _answer(names, tier, order.tolist(), scores, bool(verdict.known), bool(verdict.sure))
+    odds, confidence = verdict.odds, verdict.confidence
+    order = queries.greatest_places(verdict.similarities, top)
+    candidates = [_candidate((names[n], odds.item(n) * confidence)) for n in order]
+    return _answer(candidates, tier, verdict.known, verdict.sure)
 
 
-def _answer(
-    names: Sequence[str], tier: int, order: list[int], scores: list[float], known: bool, sure: bool
-) -> Answer:
-    candidates = [Candidate(names[n], score) for n, score in zip(order, scores, strict=True)]
+def _answer(candidates: list[Candidate], tier: int, known: bool, sure: bool) -> Answer:
     label, confidence = candidates[0] if known else (None, 0.0)
     return Answer(label, confidence, candidates, tier, sure)
 

@@ -1,25 +1,43 @@
 """An exit's projection, which is stored and loaded as blocks of columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from weebill.model.arrays import Floats
+from weebill.model.queries import add_to_first, products
+
+_WORTH_SKIPPING = 20_000  # zeros
 
 
-@dataclass(frozen=True)
 class Projection:
-    weights: Floats  # columns x features, so that a prefix is contiguous
-    offsets: Floats
+    def __init__(self, weights: Floats, offsets: Floats) -> None:
+        """`weights` is columns x features."""
+        self.offsets = offsets
+        # Features may end in a gist that column 0 alone reads. The others' zeros are not kept.
+        width = int(np.flatnonzero(weights[1:].any(axis=0)).max(initial=0)) + 1
+        if len(weights) * (weights.shape[1] - width) < _WORTH_SKIPPING:
+            width = weights.shape[1]
+        self._shared, self._gist = (
+            np.ascontiguousarray(weights[:, :width]),
+            weights[0, width:].copy(),
+        )
+
+    @property
+    def weights(self) -> Floats:
+        weights: Floats = np.pad(self._shared, ((0, 0), (0, len(self._gist))))
+        weights[0, self._shared.shape[1] :] = self._gist
+        return weights
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __call__(self, features: Floats) -> Floats:
-        # Dot products, not a matrix product: BLAS would wake threads that then spin between
-        # frames, and its sums would depend on the size of the batch.
-        embeddings: Floats = np.vecdot(features[..., None, :], self.weights)
+        if gist := len(self._gist):
+            embeddings = products(features[..., :-gist], self._shared)
+            add_to_first(embeddings, features[..., -gist:], self._gist)
+        else:
+            embeddings = products(features, self._shared)
         embeddings += self.offsets
         return embeddings
 
@@ -41,15 +59,16 @@ class Projection:
     def to_bytes(self, typical: Floats) -> bytes:
         """8 bits a weight. Rounding leaves the embedding of the features `typical` as it was."""
         # Features differ in scale by orders of magnitude, so each has a power of two of its own.
-        peaks = np.abs(self.weights).max(axis=1, keepdims=True)
-        shares = np.abs(self.weights / np.where(peaks > 0, peaks, 1)).max(axis=0)
+        weights = self.weights
+        peaks = np.abs(weights).max(axis=1, keepdims=True)
+        shares = np.abs(weights / np.where(peaks > 0, peaks, 1)).max(axis=0)
         exponents = np.ceil(np.log2(np.maximum(shares, 2.0**-40)))
-        scaled = self.weights / np.exp2(exponents)
+        scaled = weights / np.exp2(exponents)
         steps = np.abs(scaled).max(axis=1, keepdims=True) / 127
         levels = np.rint(scaled / np.where(steps > 0, steps, 1))
-        offsets = self.offsets + (self.weights - levels * steps * np.exp2(exponents)) @ typical
+        offsets = self.offsets + (weights - levels * steps * np.exp2(exponents)) @ typical
         fields = (steps[:, 0], offsets, exponents, levels)
-        return np.array(fields, _layout(*self.weights.shape)).tobytes()
+        return np.array(fields, _layout(*weights.shape)).tobytes()
 
 
 def block_bytes(columns: int, features: int) -> int:

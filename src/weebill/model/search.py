@@ -4,6 +4,7 @@ import numpy as np
 
 from weebill.model.arrays import Floats, Positions, unit
 from weebill.model.matching import NEIGHBOURS, Neighbours
+from weebill.model.queries import take_greatest
 
 _BLOCK_VALUES = 2**22
 
@@ -23,12 +24,8 @@ def nearest(queries: Floats, examples: Floats, count: int = NEIGHBOURS) -> tuple
     cosines = np.empty(found.shape, np.float32)
     step = max(1, _BLOCK_VALUES // len(examples))
     for start in range(0, len(queries), step):
-        block = queries[start : start + step] @ examples.T
-        rows = np.arange(len(block))
-        for rank in range(count):  # a few vectorised argmaxes beat one partition
-            found[start : start + step, rank] = best = block.argmax(axis=1)
-            cosines[start : start + step, rank] = block[rows, best]
-            block[rows, best] = -np.inf
+        block = slice(start, start + step)
+        found[block], cosines[block] = take_greatest(queries[block] @ examples.T, count)
     return found, cosines
 
 

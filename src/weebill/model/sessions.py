@@ -47,12 +47,17 @@ class Stage:
             raise UnavailableError(f"{min(missing)} did not start: check its drivers and libraries")
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
+        self._options = onnxruntime.RunOptions()  # else each call makes its own
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """The exit's features, and then the next stage's inputs."""
         try:
-            feed = dict(zip(self._inputs, inputs, strict=True))
-            outputs: list[NDArray[Any]] = self._session.run(self._outputs, feed)
+            names = self._inputs
+            if len(names) == len(inputs) == 1:  # the usual case, at a fifth of the cost
+                feed = {names[0]: inputs[0]}
+            else:
+                feed = dict(zip(names, inputs, strict=True))
+            outputs: list[NDArray[Any]] = self._session.run(self._outputs, feed, self._options)
         except Exception as error:
             raise ModelFileError(f"a stage can't be run: {_first_line(error)}") from error
         return outputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,15 +51,13 @@ class LoadedTier:
     ) -> list[Outcome]:
         """Images that an exit is sure of leave the batch there."""
         if len(pixels) == 1:
-            return [self._outcome(pixels, rules, early_exit, top, excluded)]
+            return [self.outcome(pixels, rules, early_exit, top, excluded)]
         settled: dict[int, Outcome] = {}
         waiting: Sequence[int] = range(len(pixels))
         inputs: list[NDArray[Any]] = [pixels]
-        for stage, projection, tier in zip(
-            self.stages, self.projections, self.exit_tiers, strict=True
-        ):
+        for stage, projection, tier in self._steps[early_exit]:
             features, *inputs = stage.run(inputs)
-            if not self._may_answer(tier, early_exit):
+            if projection is None:
                 continue
             embeddings = projection(features)
             verdicts = rules.judge_tier(tier, embeddings, excluded)
@@ -73,21 +72,31 @@ class LoadedTier:
                 inputs = [value[~verdicts.sure] for value in inputs]
         return list(settled.values())
 
-    def _outcome(
+    def outcome(
         self, pixels: Bytes, rules: Rules, early_exit: bool, top: int, excluded: Flags | None
     ) -> Outcome:
         """A batch of one needs no bookkeeping, which would cost as much as its matching."""
         inputs: list[NDArray[Any]] = [pixels]
-        for stage, projection, tier in zip(
-            self.stages, self.projections, self.exit_tiers, strict=True
-        ):
+        for stage, projection, tier in self._steps[early_exit]:
             features, *inputs = stage.run(inputs)
-            if self._may_answer(tier, early_exit):
+            if projection is not None:
                 embedding = projection(features[0])
                 verdict = rules.judge_tier(tier, embedding, excluded)
                 if verdict.sure:
                     break
         return answer(verdict, rules.classes.names, tier, top), embedding
+
+    @cached_property
+    def _steps(self) -> dict[bool, list[tuple[Stage, Projection | None, int]]]:
+        """With early exit off and on: each stage, its projection if it may answer, its tier."""
+        exits = list(zip(self.stages, self.projections, self.exit_tiers, strict=True))
+        return {
+            early_exit: [
+                (stage, projection if self._may_answer(tier, early_exit) else None, tier)
+                for stage, projection, tier in exits
+            ]
+            for early_exit in (False, True)
+        }
 
     def _may_answer(self, tier: int, early_exit: bool) -> bool:
         return tier == self.number or (
