@@ -43,10 +43,11 @@ def print_model(facts: dict[str, Any]) -> None:
     print(
         plain(f"Held out: {facts.get('held_out')}."), _REFITTED.get(str(facts.get("refitted")), "")
     )
-    print(
-        f"Memory is on top of the runtime's {show_bytes(facts['base_memory_bytes'])}; "
-        "a 12-megapixel baseline JPEG takes about 2 MB more to decode."
-    )
+    if base := facts.get("base_memory_bytes"):
+        print(
+            f"Memory is on top of the runtime's {show_bytes(base)}; "
+            "a 12-megapixel baseline JPEG takes about 2 MB more to decode."
+        )
 
 
 def print_evaluation(result: "Evaluation", all_classes: bool = False) -> None:

@@ -116,3 +116,8 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
                 self.queue.put_nowait({"type": "websocket.receive", "bytes": message})
                 return
         super().data_received(data)
+
+    def send_receive_event_to_app(self) -> None:
+        if self.curr_msg_data_type == "text":
+            self.frames = [b""]  # it is refused unread; Uvicorn would log any that is not UTF-8
+        super().send_receive_event_to_app()

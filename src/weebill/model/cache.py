@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,10 +13,13 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("WEEBILL_CACHE"):
         return Path(chosen)
     usual = {"win32": "AppData/Local", "darwin": "Library/Caches"}.get(sys.platform, ".cache")
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual, "weebill")
-    existing = next(place for place in (folder, *folder.parents) if os.access(place, os.F_OK))
-    # Containers and service accounts often have no home to write in.
-    return folder if existing.is_dir() and os.access(existing, os.W_OK) else Path(_temporary().name)
+    # Containers and service accounts often have no home, or none to write in.
+    with suppress(RuntimeError, StopIteration):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / usual, "weebill")
+        existing = next(place for place in (folder, *folder.parents) if os.access(place, os.F_OK))
+        if existing.is_dir() and os.access(existing, os.W_OK):
+            return folder
+    return Path(_temporary().name)
 
 
 @cache

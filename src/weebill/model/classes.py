@@ -1,9 +1,9 @@
 """The classes that a model knows, with their prototypes as sums and counts."""
 
 import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from unicodedata import category
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,12 @@ from weebill.errors import DataError
 from weebill.images import UNKNOWN
 from weebill.images.collection import composed
 from weebill.model.arrays import Floats, unit
+from weebill.model.fields import whole
 
 LONGEST_LABEL = 255
+# No control character, and no half of a surrogate pair, which UTF-8 can't carry.
+_LABEL = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{LONGEST_LABEL}}}")
+_MOST_EXAMPLES = 2**40  # of a class
 
 
 @dataclass(frozen=True)
@@ -68,20 +72,21 @@ class Classes:
     def from_bytes(content: bytes, widths: Sequence[int]) -> "Classes":
         line, _, numbers = content.partition(b"\n")
         header = json.loads(line)
-        names, counts = tuple(header["names"]), np.array(header["counts"], np.int64)
+        names = tuple(header["names"])
+        counts = np.array([whole(count, 1, _MOST_EXAMPLES) for count in header["counts"]], np.int64)
         means = np.frombuffer(numbers, "<f2").reshape(len(names), sum(widths))
-        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise ValueError("class names must be distinct text")
-        if counts.shape != (len(names),) or (counts < 1).any() or not np.isfinite(means).all():
+        if not all(map(_LABEL.fullmatch, names)) or len(set(names)) < len(names):
+            raise ValueError("class names must be distinct, short and on one line")
+        if len(counts) != len(names) or not np.isfinite(means).all():
             raise ValueError("a class has no examples, or a prototype is not finite")
         sums = np.split(means.astype(np.float64) * counts[:, None], np.cumsum(widths)[:-1], axis=1)
-        return Classes(names, counts, tuple(sums), int(header["revision"]))
+        return Classes(names, counts, tuple(sums), whole(header["revision"]))
 
 
 def clean_label(label: str, allow_unknown: bool = False) -> str:
     """The label as folders and tables would give it, if it can name a class."""
     label = composed(label)
-    if not label.strip() or len(label) > LONGEST_LABEL or {"Cc", "Cs"} & set(map(category, label)):
+    if not label.strip() or not _LABEL.fullmatch(label):
         raise DataError(
             f"the label {label[:40]!r} must be 1 to {LONGEST_LABEL} characters on one line"
         )

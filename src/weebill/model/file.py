@@ -1,15 +1,17 @@
 """The model file: a zip that is read one member at a time. docs/formats.md is its spec."""
 
+import io
 import os
+import sys
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from weebill.errors import ModelFileError
+from weebill.errors import ModelFileError, UnavailableError
 from weebill.model.archive import zipped
 from weebill.model.atomic import replacing
 from weebill.model.classes import Classes
@@ -18,6 +20,8 @@ from weebill.model.manifest import MALFORMED, Manifest, Member
 MANIFEST, CLASSES = "manifest.json", "classes.bin"
 LARGEST_MANIFEST = 4 * 2**20
 LARGEST_CLASSES = 256 * 2**20
+# Prototypes hardly deflate. Parsing JSON that does could take a hundred thousand times the file.
+_MOST_INFLATION = 100
 AnyPath = str | os.PathLike[str]
 _DAMAGE = (*MALFORMED, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
 
@@ -54,7 +58,9 @@ class Model:
 def open_model(path: AnyPath) -> Model:
     """The file stays open while the model lives, so replacing it mixes no two models."""
     with reading(str(path)):
-        archive = zipfile.ZipFile(path)
+        # Windows lets nobody replace an open file, so there the zip is held in memory.
+        is_held = sys.platform == "win32" and zipfile.is_zipfile(path)
+        archive = zipfile.ZipFile(io.BytesIO(Path(path).read_bytes()) if is_held else path)
 
     def read(name: str, limit: int) -> bytes:
         entry = archive.getinfo(name)
@@ -67,10 +73,12 @@ def open_model(path: AnyPath) -> Model:
         with reading(str(path)):
             return read(name, manifest.members[name].size)
 
-    close = weakref.finalize(fetch, archive.close)
-    with reading(str(path)):
+    with reading(str(path)), ExitStack() as unless_sound:
+        unless_sound.callback(archive.close)
         manifest = Manifest.from_bytes(read(MANIFEST, LARGEST_MANIFEST))
-        classes = Classes.from_bytes(read(CLASSES, LARGEST_CLASSES), manifest.widths)
+        likely = max(LARGEST_MANIFEST, _MOST_INFLATION * Path(path).stat().st_size)
+        classes = Classes.from_bytes(read(CLASSES, min(likely, LARGEST_CLASSES)), manifest.widths)
+        close = weakref.finalize(fetch, unless_sound.pop_all().close)
     return Model(str(path), manifest, classes, fetch, close)
 
 
@@ -83,6 +91,10 @@ def reading(name: str) -> Iterator[None]:
         raise ModelFileError(f"{name}: {error}") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise ModelFileError(f"{name}: {error.strerror}") from None
+    except MemoryError:
+        raise UnavailableError(
+            f"{name}: out of memory; free some, or fit a smaller model"
+        ) from None
     except _DAMAGE as error:
         raise ModelFileError(
             f"{name}: damaged, cut short or not a weebill model ({error}); copy it again"

@@ -14,11 +14,16 @@ import numpy as np
 from weebill.errors import CodeError, ModelFileError
 from weebill.images import Preprocess
 from weebill.model.codes import Code, Quantizer
+from weebill.model.fields import LARGEST_COUNT, real, whole
 from weebill.model.projection import block_bytes
 
 FORMAT_VERSION = 1
 LARGEST_MEMBER = 2**30
 LARGEST_SIDE = 4096
+MOST_COLUMNS = 1024  # of an exit
+MOST_TIERS = 256  # a reply names one in a byte
+_COLDEST, _FINEST_SCALE = 1e-6, 1e-20  # dividing by less would overflow float32
+_DEEPEST_NOTE = 16
 
 
 class Thresholds(NamedTuple):
@@ -143,18 +148,18 @@ class Manifest:
     def from_bytes(content: bytes) -> "Manifest":
         """Raises ModelFileError for a newer format, and one of `MALFORMED` for a damaged one."""
         fields = json.loads(content, parse_constant=_finite, parse_float=_finite)
-        if fields["format"] != FORMAT_VERSION:
+        if whole(fields["format"], 1) > FORMAT_VERSION:
             raise ModelFileError(
-                f"format {fields['format']!r}, and this release reads format {FORMAT_VERSION}: "
+                f"format {fields['format']}, and this release reads format {FORMAT_VERSION}: "
                 "upgrade weebill"
             )
         width, height, margin = (fields["preprocess"][key] for key in ("width", "height", "margin"))
         manifest = Manifest(
-            Preprocess(int(width), int(height), float(margin)),
+            Preprocess(whole(width), whole(height), real(margin)),
             tuple(map(_exit, fields["exits"])),
             tuple(map(_tier, fields["tiers"])),
-            {name: Member(int(size), str(sha)) for name, (size, sha) in fields["members"].items()},
-            dict(fields["notes"]),
+            {n: Member(whole(size), str(sha)) for n, (size, sha) in fields["members"].items()},
+            _notes(fields["notes"]),
         )
         _check(manifest)
         return manifest
@@ -170,48 +175,63 @@ def _finite(text: str) -> float:
     return number
 
 
-def _thresholds(values: list[float]) -> Thresholds:
-    thresholds = Thresholds(*map(float, values))
-    if thresholds.temperature <= 0:
-        raise ValueError("a temperature is not positive")
-    return thresholds
+def _thresholds(values: list[object]) -> Thresholds:
+    temperature, *others = values
+    return Thresholds(real(temperature, _COLDEST), *map(real, others))
+
+
+def _ladder(rungs: list[tuple[object, list[object]]]) -> Ladder:
+    ladder = tuple((whole(length), _thresholds(values)) for length, values in rungs)
+    if not ladder or any(a >= b for (a, _), (b, _) in pairwise(ladder)):
+        raise ValueError("an exit's thresholds are missing, or not in order of length")
+    return ladder
 
 
 def _exit(fields: dict[str, Any]) -> Exit:
     quantizer = fields["quantizer"]
-    code_thresholds, gallery_thresholds = (
-        tuple((int(length), _thresholds(values)) for length, values in fields[key])
-        for key in ("code_thresholds", "gallery_thresholds")
-    )
     return Exit(
-        int(fields["features"]),
+        whole(fields["features"], 1),
         Quantizer(
-            tuple(map(float, quantizer["centres"])),
-            tuple(map(float, quantizer["scales"])),
-            tuple(map(int, quantizer["schedule"])),
+            tuple(map(real, quantizer["centres"])),
+            tuple(real(scale, _FINEST_SCALE) for scale in quantizer["scales"]),
+            tuple(map(whole, quantizer["schedule"])),
         ),
-        tuple(tuple(map(int, blank)) for blank in fields["blanks"]),
-        float(fields["example_weight"]),
-        code_thresholds,
-        gallery_thresholds,
+        tuple(tuple(whole(level, -127, 127) for level in blank) for blank in fields["blanks"]),
+        real(fields["example_weight"], 0, 1),
+        _ladder(fields["code_thresholds"]),
+        _ladder(fields["gallery_thresholds"]),
     )
 
 
 def _tier(fields: dict[str, Any]) -> Tier:
     accuracy, code_accuracy = (
-        None if fields[key] is None else float(fields[key]) for key in ("accuracy", "code_accuracy")
+        None if fields[key] is None else real(fields[key], 0, 1)
+        for key in ("accuracy", "code_accuracy")
     )
     return Tier(
-        int(fields["exit"]),
-        int(fields["columns"]),
-        int(fields["code_bytes"]),
+        whole(fields["exit"]),
+        whole(fields["columns"], 1, MOST_COLUMNS),
+        whole(fields["code_bytes"]),
         _thresholds(fields["thresholds"]),
-        int(fields["weight_bytes"]),
-        int(fields["memory_bytes"]),
-        float(fields["latency_ms"]),
+        whole(fields["weight_bytes"]),
+        whole(fields["memory_bytes"], -LARGEST_COUNT),  # a difference of two readings
+        real(fields["latency_ms"], 0),
         accuracy,
         code_accuracy,
     )
+
+
+def _notes(notes: dict[str, Any]) -> dict[str, Any]:
+    """Free in form, but for those that weebill reads itself."""
+    whole(notes.get("base_memory_bytes", 0))
+    real(notes.get("budget", {}).get("size") or 0, 0, math.inf)
+    level: list[Any] = [notes]
+    for _ in range(_DEEPEST_NOTE):
+        nests = (v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list))
+        level = [value for nest in nests for value in nest]
+    if level:
+        raise ValueError("the notes are nested too deeply")
+    return notes
 
 
 def _check(manifest: Manifest) -> None:
@@ -219,6 +239,8 @@ def _check(manifest: Manifest) -> None:
     sides = manifest.preprocess.width, manifest.preprocess.height
     if not 0 < min(sides) <= max(sides) <= LARGEST_SIDE:
         raise ValueError(f"an input of {sides[0]} x {sides[1]} pixels")
+    if not 0 < len(tiers) <= MOST_TIERS:
+        raise ValueError(f"{len(tiers):,} tiers, where 1 to {MOST_TIERS} are allowed")
     if any((a.exit, a.columns) >= (b.exit, b.columns) for a, b in pairwise(tiers)):
         raise ValueError("the tiers are not nested")
     if {tier.exit: tier.columns for tier in tiers} != dict(enumerate(manifest.widths)):
@@ -231,7 +253,7 @@ def _check(manifest: Manifest) -> None:
         quantizer, features = exits[tier.exit].quantizer, exits[tier.exit].features
         if not 0 < tier.code_bytes <= quantizer.longest:
             raise ValueError(f"tier {number} has a code of {tier.code_bytes} bytes")
-        if quantizer.columns(tier.code_bytes) > tier.columns or features < 1:
+        if quantizer.columns(tier.code_bytes) > tier.columns:
             raise ValueError(f"tier {number} lacks columns of its code")
         expected = block_bytes(manifest.new_columns(number), features)
         if members[columns_member(number)].size != expected:
@@ -241,5 +263,3 @@ def _check(manifest: Manifest) -> None:
             raise ValueError("a column is in no code")
         if any(len(blank) != exit_.columns - 1 for blank in exit_.blanks):
             raise ValueError("a blank has the wrong length")
-        if not exit_.code_thresholds or not exit_.gallery_thresholds:
-            raise ValueError("an exit has no thresholds")

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.errors import ModelFileError
 from weebill.model.arrays import Floats
+from weebill.model.fields import LARGEST_VALUE
 from weebill.model.queries import add_to_first, products
 
 _WORTH_SKIPPING = 20_000  # zeros
+_LARGEST_SQUARE = LARGEST_VALUE**2
 
 
 class Projection:
@@ -39,6 +42,9 @@ class Projection:
         else:
             embeddings = products(features, self._shared)
         embeddings += self.offsets
+        values = embeddings if embeddings.ndim == 1 else embeddings.ravel()
+        if not values.dot(values) < _LARGEST_SQUARE:  # or NaN would pass for an answer or a code
+            raise ModelFileError("the model's values overflow or are not numbers: fit it again")
         return embeddings
 
     def first(self, columns: int) -> "Projection":
@@ -53,8 +59,12 @@ class Projection:
     @staticmethod
     def from_bytes(block: bytes, columns: int, features: int) -> "Projection":
         record = np.frombuffer(block, _layout(columns, features))[0]
-        weights = record["levels"] * np.exp2(record["exponents"].astype(np.float32))
-        return Projection(weights * record["steps"][:, None], record["offsets"].copy())
+        with np.errstate(all="ignore"):
+            weights = record["levels"] * np.exp2(record["exponents"].astype(np.float32))
+            weights *= record["steps"][:, None]
+        if not (np.isfinite(weights).all() and np.isfinite(record["offsets"]).all()):
+            raise ValueError("a weight of a projection is not finite")
+        return Projection(weights, record["offsets"].copy())
 
     def to_bytes(self, typical: Floats) -> bytes:
         """8 bits a weight. Rounding leaves the embedding of the features `typical` as it was."""

@@ -39,7 +39,10 @@ class Stage:
             "session.model_external_initializers_file_folder_path", os.devnull
         )
         try:
-            self._session = onnxruntime.InferenceSession(graph, options, providers=chosen)
+            # With only the CPU, falling back would print to stdout and fail again.
+            self._session = onnxruntime.InferenceSession(
+                graph, options, providers=chosen, enable_fallback=names != [*CPU]
+            )
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise ModelFileError(f"a stage can't be loaded: {_first_line(error)}") from error
         if missing := set(names) - set(self._session.get_providers()):

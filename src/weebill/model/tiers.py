@@ -126,7 +126,9 @@ def load_tier(
     for step in range(loaded.number + 1 if loaded else 0, number + 1):
         exit_number = manifest.tiers[step].exit
         shape = manifest.new_columns(step), manifest.exits[exit_number].features
-        block = Projection.from_bytes(model.member(columns_member(step)), *shape)
+        content = model.member(columns_member(step))
+        with reading(model.name):
+            block = Projection.from_bytes(content, *shape)
         if exit_number < len(projections):
             projections[exit_number] = Projection.join([projections[exit_number], block])
         else:
