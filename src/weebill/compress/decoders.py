@@ -48,21 +48,26 @@ class Decoder:
         if np.count_nonzero(values) >= _SPARSE_BELOW * values.size:
             return self.constant(values)
         gaps, kept = gaps_and_values(values.ravel())
-        axis = self.constant(np.array(0, np.int32))
-        positions = self.node("CumSum", self.indices(self.constant(gaps)), axis)
+        steps, axis = self.indices(self.constant(gaps)), self.constant(np.array(0, np.int32))
+        positions = self.node("CumSum", steps, axis, exclusive=1)
+        # No number in the file says how much to allocate: the gaps add up to it.
+        size = self.node("Cast", self.node("ReduceSum", steps), to=TensorProto.INT64)
         zero = numpy_helper.from_array(np.zeros(1, values.dtype))
-        zeros = self.node("ConstantOfShape", self.constant(np.int64([values.size])), value=zero)  # type: ignore[arg-type]
+        zeros = self.node("ConstantOfShape", size, value=zero)
         scattered = self.node("ScatterElements", zeros, positions, self.constant(kept))
         return self.reshaped(scattered, values.shape)
 
 
 def gaps_and_values(values: NDArray[Any]) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-    """The first value and all that aren't zero. Zeros bridge the gaps that overflow a byte."""
+    """The first value and all that aren't zero, each with the gap to the next or to the end.
+
+    Zeros bridge the gaps that overflow a byte.
+    """
     stored = values != 0
     stored[0] = True
-    gaps = np.diff(np.flatnonzero(stored), prepend=0)
-    entries = np.maximum(1, -(-gaps // LONGEST_GAP))
+    gaps = np.diff(np.flatnonzero(stored), append=len(values))
+    entries = -(-gaps // LONGEST_GAP)
     ends = np.cumsum(entries) - 1
     bridged = np.full(ends[-1] + 1, LONGEST_GAP, np.uint8)
     bridged[ends] = gaps - LONGEST_GAP * (entries - 1)
-    return bridged, values[np.cumsum(bridged, dtype=np.intp)]
+    return bridged, values[np.cumsum(bridged, dtype=np.intp) - bridged]
