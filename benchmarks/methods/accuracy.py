@@ -152,7 +152,6 @@ def machines(features: Features) -> None:
         ),
         "RBF, `LRSVM`, 1,000 anchors": m.LRSVM(n_components=1000, n_threads=1, **SEEDED),
         "RBF, `SparseLSSVM`": m.SparseLSSVM(**SEEDED),
-        "RBF, `SparseLSSVM`, no sampling": m.SparseLSSVM(n_candidates=None),
     }
     header("Kernel and method", "Fit", "Accuracy")
     for name, model in models.items():

@@ -6,7 +6,8 @@ through the others; 1 is the textbook loop.
 
 import numpy as np
 
-from weebill.methods.compiled import aligned, in_threads, kernel, row_blocks
+from weebill.methods.blocks import runs
+from weebill.methods.compiled import aligned, in_threads, kernel
 
 
 def cluster_sums(
@@ -16,7 +17,7 @@ def cluster_sums(
     X, sums = aligned(X), np.zeros((rows, labels.max() + 1))
     in_threads(
         lambda block: _add_pairs(X[block], X, labels, sums[block]),
-        row_blocks(rows, 1, cells=tile),
+        runs(rows, tile),
         threads,
     )
     return sums

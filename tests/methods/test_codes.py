@@ -58,6 +58,16 @@ def test_six_samples_give_a_smaller_sound_code_in_silence(compressor, digits, ca
     assert capfd.readouterr() == ("", "")
 
 
+def test_pls_keeps_the_columns_that_the_data_can_give():
+    y = np.arange(40) % 2
+    X = np.outer(y + np.linspace(0, 1, 40), np.eye(8)[2])
+    code = m.PLS(4).fit(X, y)
+    assert abs(np.corrcoef(code.transform(X)[:, 0], X[:, 2])[0, 1]) > 0.999
+    assert m.PLS(4).fit(np.eye(8)[y], y).code_bytes_ == 1
+    with pytest.raises(DataError, match="the same mean"):
+        m.PLS().fit(np.ones((40, 8)), y)
+
+
 def test_pq_is_lossless_when_each_sample_can_have_a_centroid(digits):
     X = digits[0][:16, :61]
     np.testing.assert_allclose(m.PQ(4).fit_transform(X), X, atol=0.05)

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
@@ -15,6 +16,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_estimator
 
 from weebill import methods as m
+from weebill.errors import DataError
 
 SIZE = (96, 96)
 ON_ROWS = [
@@ -126,10 +128,48 @@ def test_in_a_grid_search(estimator, digits):
 def test_one_class_is_refused_where_labels_matter(estimator, digits):
     X = digits[0][:40]
     if get_tags(estimator).target_tags.required:
-        with pytest.raises(ValueError, match=r"(1|one) class"):
+        with pytest.raises(DataError, match="one class"):
             clone(estimator).fit(X, np.zeros(40, int))
     else:
         assert np.isfinite(output(seeded(estimator).fit(X), X)).all()
+
+
+@pytest.mark.parametrize("estimator", ON_ROWS, ids=name)
+def test_degenerate_data_gives_a_finite_result_or_a_clear_error(estimator):
+    y, rows = np.arange(12) % 2, np.random.default_rng(0).random((12, 8))
+    cases = {
+        "zeros": 0 * rows,
+        "constant": np.full((12, 8), 0.3, np.float32),
+        "one row": rows[:1],
+        "two rows": rows[:2],
+        "one point a class": rows[y],
+        "equal classes": rows[np.arange(12) // 2],
+        "one varying feature": rows * np.eye(8)[0],
+    }
+    refused = set()
+    for case, X in cases.items():
+        try:
+            fitted = seeded(estimator).fit(X, y[: len(X)])
+        except DataError:
+            refused.add(case)
+        else:
+            assert np.isfinite(output(fitted, np.vstack([X, rows]))).all(), case
+    assert refused <= {"zeros", "constant", "one row", "equal classes"}
+
+
+@pytest.mark.parametrize("estimator", ON_IMAGES, ids=name)
+def test_one_image_is_not_read_as_a_list_of_its_rows(estimator, textures):
+    image = textures[0][0]
+    fitted = clone(estimator).fit(textures[0][:2])
+    for lone in (image, image[..., 0], Image.fromarray(image), "photo.jpg"):
+        for step in (fitted.transform, clone(estimator).fit_transform):
+            with pytest.raises(DataError, match="takes a list of images"):
+                step(lone)
+
+
+def test_a_descriptor_names_an_empty_list():
+    with pytest.raises(DataError, match="received no images"):
+        m.Centrist().transform([])
 
 
 @pytest.mark.parametrize("estimator", ON_IMAGES, ids=name)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -69,7 +71,7 @@ def test_a_freak_row_does_not_flatten_the_rest(machine, factor, digits):
     assert machine(random_state=0).fit(X, y).score(test, answers) > 0.93
 
 
-@pytest.mark.parametrize("machine", [PmSVM, ICD, SparseLSSVM])
+@pytest.mark.parametrize("machine", [PmSVM, ICD, partial(SparseLSSVM, n_candidates=3)])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_a_rare_class_with_large_features_of_its_own_is_learned(machine, layout):
     y = np.arange(1006) >= 1000
@@ -164,7 +166,19 @@ def test_lrsvm_with_few_anchors_is_accurate(kernel, correction, digits):
     assert machine.fit(X, y).score(test, answers) > 0.95
 
 
-@pytest.mark.parametrize("candidates", [None, 146])
+def test_sparse_lssvm_evaluates_its_kernel_a_few_times_over(digits):
+    calls = []
+
+    def counted(X, Y):
+        calls.append(len(X) * len(Y))
+        return rbf_kernel(X, Y, gamma=2e-3)
+
+    machine = SparseLSSVM(counted, random_state=0).fit(*digits[:2])
+    assert len(calls) < len(machine.support_) / 10
+    assert sum(calls) < 6 * len(digits[0]) * len(machine.support_)
+
+
+@pytest.mark.parametrize("candidates", [None, 3])
 def test_sparse_lssvm_solves_the_system_on_its_support(candidates, digits):
     X, y, test, answers = digits
     machine = SparseLSSVM(gamma=5e-4, n_candidates=candidates, random_state=0).fit(X, y)

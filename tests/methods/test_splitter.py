@@ -19,10 +19,13 @@ def test_groups_stay_together_and_every_class_always_trains():
     assert all(sorted([*train, *test]) == list(range(19)) for train, test in splits)
 
 
-def test_folds_that_would_be_empty_are_refused():
-    y = np.arange(8) % 2
-    with pytest.raises(DataError, match="only 2 of 5 folds"):
-        list(GroupedFolds().split(y, y, np.arange(8) % 4))
+def test_empty_folds_are_left_out():
+    y, groups = np.arange(8) % 2, np.arange(8) % 4
+    tests = [test.tolist() for _, test in GroupedFolds().split(y, y, groups)]
+    assert tests == [[0, 1, 4, 5], [2, 3, 6, 7]]
+    assert GroupedFolds().get_n_splits(y, y, groups) == 2
+    with pytest.raises(DataError, match="each class is one group"):
+        list(GroupedFolds().split(y, y, y))
 
 
 def test_copies_are_related(textures, tmp_path):

@@ -1,11 +1,13 @@
 """Input checks and scikit-learn tags that the estimators share."""
 
+import os
 from importlib import import_module
 from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval
@@ -88,6 +90,18 @@ def require_classes(estimator: BaseEstimator, classes: Array) -> None:
         raise DataError(
             f"{type(estimator).__name__} received one class, {classes.tolist()[0]!r}, and needs at "
             "least two: add samples of another class"
+        )
+
+
+def require_image_list(estimator: BaseEstimator, X: object) -> None:
+    """One image on its own would be read row by row, as that many images."""
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    is_pixels = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+    if is_pixels or isinstance(X, str | bytes | os.PathLike | Image.Image):
+        received = f"an array of shape {shape}" if is_pixels else f"one {type(X).__name__}"
+        raise DataError(
+            f"{type(estimator).__name__} received {received}, and takes a list of images: pass "
+            "[image], or weebill.load_images(folder).images"
         )
 
 

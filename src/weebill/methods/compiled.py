@@ -68,12 +68,6 @@ def in_threads(
         return list(pool.map(task, items))
 
 
-def row_blocks(rows: int, width: int, *, cells: int = 1 << 17) -> list[slice]:
-    """Runs of rows of about `cells` values each. The default stays in a core's cache."""
-    step = max(1, cells // max(width, 1))
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
-
-
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
     """Starts on a cache line: a vector that straddles two takes twice as long to load."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize

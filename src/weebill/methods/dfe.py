@@ -1,28 +1,26 @@
 """Discriminative feature extraction (Ding et al.), plain and whitened."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.model_selection import check_cv
 from sklearn.preprocessing import normalize
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from weebill.images import folds
+from weebill.methods.checks import COUNT, Constraints, Estimator
 from weebill.methods.dfe_objective import Objective, Space, Weights
 from weebill.methods.dfe_tuning import Folds, choose_shrinkage, choose_weights, fold_pairs
 from weebill.methods.scatters import Matrix, Positions
 
 Tunable = float | Literal["auto"]
 _WEIGHT = [Interval(Real, 0, 1, closed="both"), StrOptions({"auto"})]
-_COUNT = Interval(Integral, 1, None, closed="left")
 
 
-class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A projection that draws classes together and apart, both as wholes and between neighbours.
 
     Columns come in order of worth, so every prefix of the output is a smaller extractor: NestDFE.
@@ -45,13 +43,14 @@ class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         Folds for tuning: a count (contiguous runs of each class), a splitter or index pairs.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_components": [_COUNT, None],
+    _needs_labels = True
+    _parameter_constraints: ClassVar[Constraints] = {
+        "n_components": [COUNT, None],
         "alpha": _WEIGHT,
         "beta": _WEIGHT,
         "gamma": _WEIGHT,
-        "k1": [_COUNT],
-        "k2": [_COUNT],
+        "k1": [COUNT],
+        "k2": [COUNT],
         "whiten": ["boolean"],
         "shrinkage": [Interval(Real, 0, 1, closed="right"), StrOptions({"auto"})],
         "cv": ["cv_object"],
@@ -81,13 +80,7 @@ class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.cv = cv
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> "DFE":
-        self._validate_params()
-        samples, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
-        check_classification_targets(y)
-        classes, numbers = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError("DFE got 1 class and needs at least 2")
-
+        samples, numbers = self._labelled_matrix(X, y)
         self.shrinkage_: float | None = None
         if self.whiten and isinstance(self.shrinkage, str):
             self.shrinkage_ = choose_shrinkage(samples, numbers, self._folds(numbers))[0]
@@ -110,8 +103,7 @@ class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: ArrayLike) -> Matrix:
-        check_is_fitted(self)
-        samples = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        samples = self._query_matrix(X)
         projected = ((samples - self.mean_) @ self.components_.T).astype(samples.dtype, copy=False)
         return np.asarray(normalize(projected, copy=False) if self.whiten else projected)
 
@@ -121,9 +113,3 @@ class DFE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         else:
             pairs = list(check_cv(self.cv, y, classifier=True).split(y[:, None], y))
         return [(train, test) for train, test in pairs if len(test) and np.ptp(y[train])]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.errors import DataError
 from weebill.images import Preprocess
 from weebill.methods.graphs import LUMA, Graph, GraphDescriptor
 from weebill.model.arrays import Floats
@@ -37,8 +38,9 @@ class GradientHistograms(GraphDescriptor):
 
     def graph(self) -> bytes:
         if self.directions < 3 or min(self.cells) < 1:
-            raise ValueError(
-                f"{self.directions} directions in {self.cells} cells; the least is 3 in 1"
+            raise DataError(
+                f"got {self.directions} directions in {self.cells} cells: give at least 3 "
+                "directions, and a cell each way"
             )
         graph = Graph(*self.size)
         planes = graph.planes()

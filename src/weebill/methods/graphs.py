@@ -8,7 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from weebill.errors import DataError
 from weebill.images import ImageInput, Preprocess, parallel_map
+from weebill.methods.blocks import runs
+from weebill.methods.checks import require_image_list
 from weebill.model.arrays import Floats
 from weebill.model.sessions import IR_VERSION, OPSET, Stage, batch_size
 
@@ -81,14 +84,16 @@ class GraphDescriptor(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Iterable[ImageInput]) -> Floats:
-        preprocess, stage, images = self.preprocess(), Stage(self.graph()), list(X)
-        step = batch_size(preprocess.width, preprocess.height)
+        require_image_list(self, X)
+        if not (images := list(X)):
+            raise DataError(f"{type(self).__name__} received no images: pass at least one")
+        preprocess, stage = self.preprocess(), Stage(self.graph())
 
-        def describe(start: int) -> Floats:
-            pixels = np.stack([preprocess.apply(image) for image in images[start : start + step]])
-            return stage.run([pixels])[0]
+        def describe(batch: slice) -> Floats:
+            return stage.run([np.stack([preprocess.apply(image) for image in images[batch]])])[0]
 
-        return np.concatenate(list(parallel_map(describe, range(0, len(images), step))))
+        batches = runs(len(images), batch_size(preprocess.width, preprocess.height))
+        return np.concatenate(list(parallel_map(describe, batches)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,8 +9,9 @@ from sklearn.metrics.pairwise import check_pairwise_arrays, pairwise_kernels
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from weebill.errors import DataError
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import Array, Matrix, dense, require_non_negative
-from weebill.methods.compiled import aligned, in_threads, kernel, row_blocks
+from weebill.methods.compiled import aligned, in_threads, kernel
 from weebill.methods.levels import are_freaks
 
 # A name, or a function from two matrices to the matrix of their rows' kernel values.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from weebill.errors import DataError
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import Array, Matrix, dense
-from weebill.methods.compiled import row_blocks
 
 _SAMPLED_ROWS = 2000
 _OUTLIER = 8  # times the 99th percentile of the rows' sizes

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from weebill.methods.blocks import runs
+
 Matrix = NDArray[np.floating[Any]]
 Positions = NDArray[np.intp]
 
@@ -16,8 +18,8 @@ MOST_CANDIDATES = 4096
 _BLOCK_ROWS = 2048
 
 
-def blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS))
+def blocks(count: int) -> list[slice]:
+    return runs(count, _BLOCK_ROWS)
 
 
 def class_means(X: Matrix, y: Positions) -> Matrix:

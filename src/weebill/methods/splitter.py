@@ -1,6 +1,5 @@
 """The split that `weebill.fit` holds data out with, as a scikit-learn splitter."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +29,8 @@ class GroupedFolds(BaseCrossValidator):
     """Cuts each class into contiguous runs, and never inside a group.
 
     Neighbouring photos are often near-copies, so nothing is shuffled. A class that is one group
-    always trains. `groups` may hold any values; without it, each sample is its own group.
+    always trains, and folds that large groups leave empty are left out. `groups` may hold any
+    values; without it, each sample is its own group.
     """
 
     __metadata_request__split: ClassVar[dict[str, bool]] = {"groups": True}
@@ -39,18 +39,17 @@ class GroupedFolds(BaseCrossValidator):
         self.n_splits = n_splits
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        return self.n_splits
+        return self.n_splits if y is None else len(self._iter_test_masks(X, y, groups))
 
-    def _iter_test_masks(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[Array]:
+    def _iter_test_masks(self, X: Any = None, y: Any = None, groups: Any = None) -> list[Array]:
         if y is None:
             raise DataError("GroupedFolds received no labels, and splits by class: pass y")
         check_consistent_length(y, groups)
         names = [None] * len(y) if groups is None else np.asarray(groups, object).tolist()
         own: list[Any] = [(row,) if name is None else name for row, name in enumerate(names)]
         numbers = folds(np.asarray(y), own, self.n_splits)
-        if (filled := len(np.unique(numbers[numbers >= 0]))) < self.n_splits:
+        if not len(filled := np.unique(numbers[numbers >= 0])):
             raise DataError(
-                f"these classes and groups fill only {filled} of {self.n_splits} folds: "
-                "lower n_splits"
+                "each class is one group, so nothing can be held out: add samples of other groups"
             )
-        return (numbers == fold for fold in range(self.n_splits))
+        return [numbers == fold for fold in filled]

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import check_random_state
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import COUNT, Array, Constraints, Matrix
 from weebill.methods.codes.compressor import BinaryCompressor, require_samples
-from weebill.methods.compiled import row_blocks
 
 
 class BPBC(BinaryCompressor):

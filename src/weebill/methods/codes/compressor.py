@@ -8,8 +8,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from weebill.errors import DataError
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import COUNT, Array, Constraints, Estimator, Matrix
-from weebill.methods.compiled import row_blocks
 
 
 class Compressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import Array, Matrix, dense
 from weebill.methods.codes.selection import BitSelection
-from weebill.methods.compiled import in_threads, kernel, kernel_part, row_blocks
+from weebill.methods.compiled import in_threads, kernel, kernel_part
 
 
 class _Pairs:

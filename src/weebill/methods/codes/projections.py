@@ -1,5 +1,6 @@
 """Codes from any projection whose columns come in order of worth."""
 
+import warnings
 from typing import Any, ClassVar
 
 import faiss
@@ -9,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import HasMethods
 
+from weebill.errors import DataError
 from weebill.methods.checks import Array, Constraints, Matrix
 from weebill.methods.codes.compressor import Compressor, require_samples
 
@@ -76,7 +78,9 @@ class PCA(_ScalarCode):
         X = self._training_matrix(X)
         require_samples(self, X)
         columns = min(2 * self.code_bytes, *X.shape)
-        self._quantise(decomposition.PCA(columns, random_state=self.random_state).fit(X), X)
+        with np.errstate(invalid="ignore"):  # of the explained share, if all samples are equal
+            principal = decomposition.PCA(columns, random_state=self.random_state).fit(X)
+        self._quantise(principal, X)
         return self
 
 
@@ -91,9 +95,28 @@ class PLS(_ScalarCode):
     def fit(self, X: Matrix, y: Any) -> "PLS":
         X, labels = self._labelled_matrix(X, y)
         columns = min(2 * self.code_bytes, len(X) - 1, X.shape[1])
-        indicators = labels[:, None] == np.arange(len(self.classes_))
+        indicators = np.eye(len(self.classes_))[labels]
+        self._quantise(_partial_least_squares(X, indicators, columns), X)
+        return self
+
+
+def _partial_least_squares(X: Array, indicators: Array, columns: int) -> Any:
+    """Fewer columns if, after some, nothing is left of X that varies with the labels."""
+    while columns:
         regression = cross_decomposition.PLSRegression(
             columns, scale=False, tol=1e-4, max_iter=5000
         )
-        self._quantise(regression.fit(X, indicators.astype(float)), X)
-        return self
+        try:
+            with np.errstate(invalid="raise"), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "y residual is constant")
+                regression.fit(X, indicators)
+        except FloatingPointError:  # it divides zero by zero there
+            columns = min(columns - 1, len(regression.n_iter_))
+            continue
+        if len(regression.n_iter_) == columns:
+            return regression
+        columns = len(regression.n_iter_)  # those explain the labels in full
+    raise DataError(
+        f"PLS received {len(X)} samples whose classes all have the same mean, and projects on "
+        "how those differ: give features that vary with the class"
+    )

@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import (
     COUNT,
     Array,
@@ -20,7 +21,7 @@ from weebill.methods.checks import (
     require_classes,
 )
 from weebill.methods.codes.compressor import BinaryCompressor
-from weebill.methods.compiled import in_threads, kernel, row_blocks, thread_count
+from weebill.methods.compiled import in_threads, kernel, thread_count
 
 _SAMPLED_CELLS = 1 << 22
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from weebill.errors import DataError
 from weebill.images import ImageInput, Pixels, Preprocess, parallel_map
-from weebill.methods.checks import Array, opencv
+from weebill.methods.checks import Array, opencv, require_image_list
 from weebill.methods.descriptors.census import CODES, census, grey, histograms
 from weebill.methods.graphs import Graph
 from weebill.model.sessions import Stage
@@ -25,6 +25,7 @@ class LocalDescriptor(BaseEstimator):
     size: tuple[int, int]
 
     def describe(self, images: Iterable[ImageInput]) -> Iterator[Patches]:
+        require_image_list(self, images)
         preprocess, describe = Preprocess(*self.size), self._describer()
         return parallel_map(lambda image: describe(preprocess.apply(image)), images)
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from weebill.errors import DataError
 from weebill.images import ImageInput, Preprocess
-from weebill.methods.checks import COUNT, Array, Constraints
+from weebill.methods.checks import COUNT, Array, Constraints, require_image_list
 from weebill.methods.descriptors.census import (
     CODES,
     census,
@@ -68,6 +68,7 @@ class SpatialPACT(GraphDescriptor):
 
     def fit(self, X: Sequence[ImageInput], y: object = None) -> "SpatialPACT":  # type: ignore[override]
         self._validate_params()
+        require_image_list(self, X)
         if not len(X):
             raise DataError("SpatialPACT received no images, and learns from at least one")
         graph, preprocess = Graph(*self.size), self.preprocess()

@@ -27,15 +27,11 @@ class PretrainedFeatures(GraphDescriptor):
 @lru_cache(maxsize=1)  # exporting takes seconds, and a cross-validation asks for each fold
 def _export(backbone: str | None, width: int, height: int) -> bytes:
     require_extra("torch", "timm", "torch")
-    from torch import nn
-
     from weebill.nets.backbones import DEFAULT_BACKBONE, Pixels, load_backbone
     from weebill.nets.export import export_stages
+    from weebill.nets.nested import Stage
 
     network = load_backbone(backbone or DEFAULT_BACKBONE, num_classes=0)
     settings = network.pretrained_cfg
-
-    pixels = Pixels(settings["mean"], settings["std"])
-    stage = nn.Sequential(pixels, network)
-    stage.register_forward_hook(lambda _, inputs, features: (features,))  # a stage gives a tuple
+    stage = Stage(Pixels(settings["mean"], settings["std"]), network, last=True)
     return export_stages([stage], width, height, bits=None)[0]

@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.methods.blocks import runs
 from weebill.methods.checks import Array
-from weebill.methods.compiled import aligned_zeros, in_threads, kernel_around, row_blocks
+from weebill.methods.compiled import aligned_zeros, in_threads, kernel_around
 
 _CENTRE_SAMPLES = 256
 _CALM = 1.0  # a gradient range below which margins can be trusted
@@ -142,7 +143,7 @@ class Design:
             work = self.buffers(len(coefficients))
             self.routines.decide(self.rows, work, block.start, coefficients, scores[block])
 
-        in_threads(fill, row_blocks(self.samples, 1, cells=1024), n_threads)
+        in_threads(fill, runs(self.samples, 1024), n_threads)
         return scores
 
 
@@ -165,7 +166,7 @@ class Solver:
         self._centre = self._measure(chosen, 0.0, keep=True)[0] / np.float32(len(chosen))
         measured = in_threads(
             lambda block: self._measure(np.arange(block.start, block.stop), self._centre)[1],
-            row_blocks(design.samples, 1, cells=4096),
+            runs(design.samples, 4096),
             n_threads,
         )
         own, affinities = np.concatenate(measured).T.astype(np.float64, order="C")

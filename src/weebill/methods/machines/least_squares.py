@@ -3,7 +3,8 @@
 The full machine solves (K + 1 + I / C) beta = y. This one grows a support set greedily, and solves
 that system on the set alone, by extending a Cholesky factor. Departures: all classes share one
 support set, the intercept is the constant 1 in the kernel, and K is scaled to a typical diagonal
-of 1, so that the features' unit doesn't matter.
+of 1, so that the features' unit doesn't matter. And the set grows in rounds, so that the work is
+in matrix products: each finds the residuals once, and goes on greedily among the largest.
 """
 
 import warnings
@@ -11,25 +12,27 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import linalg
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import COUNT, POSITIVE, Array, Constraints, Matrix
-from weebill.methods.compiled import row_blocks
 from weebill.methods.kernels import KERNELS, Kernel, default_gamma, kernel_matrix
 from weebill.methods.machines.classifier import ScoreClassifier
 
 _LEAST_RIDGE = 1000  # roundings of a kernel value; with less, the system may be indefinite
+_ROUND_SIZES = (8, 512)  # within these, a round may double the support
 
 
 class SparseLSSVM(ScoreClassifier):
     """Adds the sample with the largest residual, until none outside the support exceeds `tol`.
 
-    The probabilistic speed-up looks at `n_candidates` random samples in each step: of 146, the
-    best is among the top 2% with probability 0.95. None looks at every sample. Departure: when no
-    candidate exceeds `tol`, all samples are checked, or a rare class might never be seen.
+    The probabilistic speed-up looks at `n_candidates` random samples for each one that it adds: of
+    146, the best is among the top 2% with probability 0.95. None looks at every sample. Departure:
+    once too few candidates exceed `tol`, all samples are checked, or a rare class might be missed.
     """
 
     _parameter_constraints: ClassVar[Constraints] = {
@@ -81,69 +84,80 @@ class SparseLSSVM(ScoreClassifier):
         return self._expand(X, self.support_vectors_, self.dual_coef_)
 
     def _expand(self, X: Matrix, vectors: Matrix, beta: Array) -> Array:
+        if not len(beta):
+            return np.zeros((X.shape[0], beta.shape[1]))
         blocks = row_blocks(X.shape[0], len(beta), cells=1 << 22)
         return np.concatenate([self._kernel(X[block], vectors) @ beta for block in blocks])
 
     def _grow(self, X: Matrix, signs: Array) -> tuple[Array, Array]:
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        samples = len(signs)
-        most = min(samples, self.max_support)
-        sampled = self.n_candidates is not None and self.n_candidates < samples
-        support, unused = np.empty(most, np.intp), np.ones(samples, bool)
-        # Pages of these are touched only as the support grows.
-        inverse_factor = np.zeros((most, most))
-        columns = np.empty((0 if sampled else most, samples))
-        beta = np.zeros((most, signs.shape[1]))
-        all_residuals = signs.copy()
-        size, suspects, check_all = 0, unused, False
-        while size < samples:
-            check_all |= not (unused & suspects).any()
-            candidates = np.flatnonzero(unused if check_all else unused & suspects)
-            if sampled and not check_all:
-                candidates = random.choice(
-                    candidates, min(len(candidates), self.n_candidates or 0), replace=False
-                )
-            residuals = all_residuals[candidates]
-            if sampled and size:
-                residuals -= self._expand(X[candidates], X[support[:size]], beta[:size])
+        system, candidates_each = _System(signs.shape[1]), self.n_candidates
+        support, beta = np.empty(0, np.intp), np.empty((0, signs.shape[1]))
+        while len(unused := np.setdiff1d(np.arange(len(signs)), support, assume_unique=True)):
+            wanted = int(np.clip(len(support), *_ROUND_SIZES))
+            candidates = unused
+            if candidates_each and candidates_each * wanted < len(unused):
+                candidates = random.choice(unused, candidates_each * wanted, replace=False)
+            residuals = signs[candidates] - self._expand(X[candidates], X[support], beta)
             worst = np.abs(residuals).max(axis=1)
-            if worst.max() <= self.tol:
-                if check_all or not sampled:
-                    break
-                check_all = True
+            beyond = int((worst > self.tol).sum())
+            if beyond < wanted and len(candidates) < len(unused):
+                candidates_each = None
                 continue
-            if check_all:
-                suspects, check_all = np.isin(range(samples), candidates[worst > self.tol]), False
-            if size == most:
+            if not beyond:
+                break
+            if len(support) == self.max_support:
                 warnings.warn(
-                    f"SparseLSSVM stopped at {size} support vectors with a residual of "
+                    f"SparseLSSVM stopped at {len(support)} support vectors with a residual of "
                     f"{worst.max():.3g}, above tol={self.tol}: raise max_support or tol",
                     ConvergenceWarning,
                     stacklevel=3,
                 )
                 break
-            best = worst.argmax()
-            support[size] = chosen = candidates[best]
-            unused[chosen] = False
-            size += 1
-            if sampled:
-                similarities = self._kernel(X[[chosen]], X[support[:size]])[0]
-            else:
-                columns[size - 1] = self._kernel(X[[chosen]], X)[0]
-                similarities = columns[size - 1, support[:size]]
-            ridge = max(1 / self.C, _LEAST_RIDGE * np.finfo(X.dtype).eps * similarities[-1])
-            direction = _extend(inverse_factor[:size, :size], similarities, ridge)
-            step = residuals[best] * direction[-1]
-            beta[:size] += np.outer(direction, step)
-            if not sampled:
-                all_residuals -= np.outer(direction @ columns[:size], step)
-        return support[:size].copy(), beta[:size].copy()
+            shortlist = np.argsort(-worst, kind="stable")[: min(2 * wanted, beyond)]
+            rows = candidates[shortlist]
+            similarities = self._kernel(X[rows], X[np.concatenate([support, rows])])
+            across, among = np.hsplit(similarities, [len(support)])
+            ridges = np.maximum(1 / self.C, _LEAST_RIDGE * np.finfo(X.dtype).eps * among.diagonal())
+            most = min(wanted, self.max_support - len(support))
+            added = system.extend(across, among, ridges, residuals[shortlist], self.tol, most)
+            support, beta = np.concatenate([support, rows[added]]), system.solve()
+        return support, beta
 
 
-def _extend(inverse_factor: Array, similarities: Array, ridge: float) -> Array:
-    """Fill in, and give, the last row of the inverse Cholesky factor of K + ridge I."""
-    earlier = inverse_factor[:-1, :-1]
-    projection = earlier @ similarities[:-1]
-    pivot = np.sqrt(max(similarities[-1] - projection @ projection, 0) + ridge)
-    inverse_factor[-1] = np.append(-projection @ earlier, 1) / pivot
-    return np.asarray(inverse_factor[-1])
+class _System:
+    """The support's equations, as L L' beta = y with L a Cholesky factor that grows."""
+
+    def __init__(self, classes: int) -> None:
+        self._factor = np.empty((0, 0))
+        self._steps = np.empty((0, classes))  # L' beta
+
+    def extend(
+        self, across: Array, among: Array, ridges: Array, residuals: Array, tol: float, most: int
+    ) -> list[int]:
+        """Add up to `most` of a shortlist, each time the one with the largest residual by then.
+
+        `across` is its kernel with the support, and `among` with itself. Gives those added.
+        """
+        earlier = linalg.solve_triangular(self._factor, across.T, lower=True, check_finite=False).T
+        among = among - earlier @ earlier.T
+        columns, steps = np.zeros((most, len(among))), np.empty((most, residuals.shape[1]))
+        added: list[int] = []
+        for count in range(most):
+            residuals[added] = 0
+            worst = np.abs(residuals).max(axis=1)
+            if worst[best := int(worst.argmax())] <= tol:
+                break
+            column = among[best] - columns[:count, best] @ columns[:count]
+            pivot = np.sqrt(max(column[best], 0) + ridges[best])
+            columns[count], steps[count] = column / pivot, residuals[best] / pivot
+            columns[count, added], columns[count, best] = 0, pivot
+            residuals -= np.outer(columns[count], steps[count])
+            added.append(best)
+        self._factor = np.pad(self._factor, (0, len(added)))
+        self._factor[-len(added) :] = np.hstack([earlier[added], columns[: len(added), added].T])
+        self._steps = np.vstack([self._steps, steps[: len(added)]])
+        return added
+
+    def solve(self) -> Array:
+        return np.asarray(linalg.solve_triangular(self._factor.T, self._steps, check_finite=False))

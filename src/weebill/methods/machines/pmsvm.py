@@ -11,8 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import Array, Constraints, Matrix, dense
-from weebill.methods.compiled import in_threads, kernel_part, row_blocks
+from weebill.methods.compiled import in_threads, kernel_part
 from weebill.methods.kernels import POWER, power_mean
 from weebill.methods.levels import feature_ceilings, require_spread
 from weebill.methods.machines.classifier import DualClassifier

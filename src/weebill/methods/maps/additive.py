@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.checks import COUNT, Array, Constraints, Estimator, Matrix
-from weebill.methods.compiled import row_blocks
 from weebill.methods.levels import feature_ceilings
 
 

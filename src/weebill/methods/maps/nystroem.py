@@ -13,9 +13,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 
 from weebill.errors import DataError
+from weebill.methods.blocks import row_blocks, runs
 from weebill.methods.centres import learn_centres
 from weebill.methods.checks import COUNT, POSITIVE, Array, Constraints, Estimator, Matrix, dense
-from weebill.methods.compiled import row_blocks
 from weebill.methods.kernels import KERNELS, Kernel, default_gamma, kernel_matrix
 
 _ADAPTIVE_ROUNDS = 10
@@ -122,7 +122,7 @@ class Nystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _sample_adaptively(self, pool: Matrix, random: np.random.RandomState) -> Array:
         """Each round draws samples by their squared distance from the span of the anchors."""
-        blocks = row_blocks(pool.shape[0], 1, cells=64)
+        blocks = runs(pool.shape[0], 64)
         own = np.concatenate(
             [self._kernel(pool[block], pool[block]).diagonal() for block in blocks]
         )

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from weebill.errors import DataError
 from weebill.images import ImageInput
-from weebill.methods.checks import COUNT, Array, Constraints
+from weebill.methods.checks import COUNT, Array, Constraints, require_image_list
 from weebill.methods.descriptors.local import DenseCentrist, LocalDescriptor, Patches
 
 _FEWEST_PER_IMAGE = 50  # when there are many images, describing a sample of them is enough
@@ -33,6 +33,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Sequence[ImageInput], y: Any = None) -> "PatchEncoder":
         self._validate_params()
+        require_image_list(self, X)
         check_consistent_length(range(len(X)), y)
         random = check_random_state(self.random_state)
         chosen = random.permutation(len(X))[: -(-self.max_patches // _FEWEST_PER_IMAGE)]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.methods.blocks import runs
 from weebill.methods.checks import Array
-from weebill.methods.compiled import aligned_zeros, in_threads, kernel, kernel_part, row_blocks
+from weebill.methods.compiled import aligned_zeros, in_threads, kernel, kernel_part
 from weebill.methods.levels import LevelRows
 
 _VECTOR = 32  # 16-bit values in a cache line
@@ -77,7 +78,7 @@ class Codewords(NamedTuple):
             sums = aligned_zeros(self.coarse.shape[1:], np.uint16)
             _nearest(self, cells, block.start, sums, words[block])
 
-        in_threads(fill, row_blocks(len(words), 1, cells=4096), n_threads)
+        in_threads(fill, runs(len(words), 4096), n_threads)
         return words
 
     def only(self, words: Array) -> "Codewords":

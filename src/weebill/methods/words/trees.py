@@ -9,9 +9,10 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils._param_validation import Interval
 
+from weebill.methods.blocks import row_blocks
 from weebill.methods.centres import learn_centres
 from weebill.methods.checks import COUNT, Array, Constraints, Estimator, Matrix, opencv
-from weebill.methods.compiled import in_threads, kernel, row_blocks
+from weebill.methods.compiled import in_threads, kernel
 
 _KMEANS_PASSES = 30
 _SEVERAL = Interval(Integral, 2, None, closed="left")
