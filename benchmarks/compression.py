@@ -22,9 +22,10 @@ import torch
 import weebill
 from benchmarks.compression_files import read_stage, reloaded
 from benchmarks.compression_networks import STARTS, batches, images, trained
+from benchmarks.methods.table import header, row
 from weebill import compress
-from weebill.compress.data import latencies_ms
 from weebill.compress.export import trace
+from weebill.compress.running import latencies_ms
 from weebill.fitting.recipes import cnn_fc, tiny
 from weebill.fitting.recipes.sizing import Packing
 from weebill.model.archive import zipped
@@ -86,7 +87,6 @@ METHODS = [
     method("channels", THINNER),
     method("int8", compress.int8),
 ]
-BY_PARAMETERS = ("toeplitz", "hashed")  # their files hold the matrices that they stand for
 
 
 def made(trial: Trial, folder: Path) -> tuple[Path, dict[str, float]]:
@@ -121,51 +121,40 @@ def start_of(trial: Trial) -> Trial:
     return trial.beside or Trial("float32", trial.network)
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*cells: str) -> None:
-    print()
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
-
-
 def print_accuracies(trials: list[Trial], folder: Path) -> None:
-    print_header("Network", "Method", "Bytes", "Times smaller", "Before", "After", "CPU seconds")
+    header("Network", "Method", "Bytes", "Times smaller", "Before", "After", "CPU seconds")
     for trial in trials:
         (path, after), (_, before) = made(trial, folder), made(start_of(trial), folder)
-        size = 4 * after["parameters"] if trial.name in BY_PARAMETERS else path.stat().st_size
-        print_row(
+        size = path.stat().st_size
+        row(
             *(trial.network, trial.name, f"{size:,}", f"{4 * before['parameters'] / size:.1f}"),
             *(f"{before['accuracy']:.2%}", f"{after['accuracy']:.2%}", f"{after['seconds']:.0f}"),
         )
 
 
 def print_timing(folder: Path) -> None:
-    print_header("Network", "Method", "Before, ms", "After, ms", "Times faster")
+    header("Network", "Method", "Before, ms", "After, ms", "Times faster")
     for trial in (*SIZES, *METHODS):
         pair = [[read_stage(made(each, folder)[0])] for each in (start_of(trial), trial)]
         side = STARTS[trial.network].side
         frame = np.random.default_rng(0).integers(0, 256, (1, side, side, 3), np.uint8)
         before, after = latencies_ms(pair, frame, rounds=50, clock=time.thread_time)
-        print_row(
-            trial.network, trial.name, f"{before:.3f}", f"{after:.3f}", f"{before / after:.2f}"
-        )
+        row(trial.network, trial.name, f"{before:.3f}", f"{after:.3f}", f"{before / after:.2f}")
 
-    print_header("File", "Bytes", "Inflate, ms", "Open, ms", "First load, ms", "Peak memory, MB")
+    print()
+    header("File", "Bytes", "Inflate, ms", "Open, ms", "First load, ms", "Peak memory, MB")
     for trial in (ONE_MEGABYTE, start_of(ONE_MEGABYTE), SIZES[1], start_of(SIZES[1])):
         path = made(trial, folder)[0]
         load = reloaded("load", path)
         figures = load["inflate"], load["session"], load["first"], load["peak"] / 1e6
-        print_row(path.stem, f"{path.stat().st_size:,}", *(f"{each:.1f}" for each in figures))
+        row(path.stem, f"{path.stat().st_size:,}", *(f"{each:.1f}" for each in figures))
 
 
 def print_recipes(folder: Path) -> None:
     """`fit` on a twelfth of gtsrb, with compression and with only a narrower network."""
     pixels, labels, held_out = images("mcdnn", "train", folder)
     shown, judged = np.flatnonzero(~held_out)[::12], np.flatnonzero(held_out)[::2]
-    print_header("Recipe", "Limit", "Way", "Bytes", "Held-out accuracy")
+    header("Recipe", "Limit", "Way", "Bytes", "Held-out accuracy")
     for recipe, limit, module, packing, plain in [
         ("cnn-fc", "100KB", cnn_fc, "PACKING", Packing()),
         ("tiny", "30KB", tiny, "TIGHT", tiny.PACKING),
@@ -176,7 +165,7 @@ def print_recipes(folder: Path) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 path = fitted.save(Path(scratch, "signs.weebill"))
                 accuracy = weebill.evaluate(path, (pixels[judged], labels[judged])).accuracy
-                print_row(recipe, limit, way, f"{path.stat().st_size:,}", f"{accuracy:.1%}")
+                row(recipe, limit, way, f"{path.stat().st_size:,}", f"{accuracy:.1%}")
 
 
 TABLES = {
@@ -194,6 +183,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
     for name in arguments.tables or TABLES:
+        print(f"\n### {name}\n")
         TABLES[name](arguments.cache)
 
 

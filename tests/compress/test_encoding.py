@@ -14,10 +14,10 @@ from scipy.stats import entropy
 
 from weebill import compress
 from weebill.compress.codings import Coding, ProductQuantized, Rounded, Shared
-from weebill.compress.data import run_stages
 from weebill.compress.decoders import Decoder
 from weebill.compress.export import encode, trace
 from weebill.compress.integers import Calibrated
+from weebill.compress.running import run_stages
 from weebill.model.archive import deflate, zipped
 from weebill.model.sessions import IR_VERSION, OPSET, Stage
 

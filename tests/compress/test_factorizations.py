@@ -1,10 +1,14 @@
+import math
+
+import onnx
 import pytest
 import torch
 from scipy.linalg import circulant
 from torch import nn
 
-from weebill.compress import HashedLinear, ToeplitzLinear, factorizations
+from weebill.compress import Compressed, HashedLinear, Pixels, ToeplitzLinear, factorizations
 from weebill.compress.ranks import SCHEMES
+from weebill.compress.running import run_stages
 from weebill.compress.work import Unsuitable
 from weebill.nets.training import seeded
 
@@ -79,9 +83,25 @@ def test_toeplitz_products_and_gradients_are_those_of_the_dense_matrix(inputs, o
     )
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (700, 30), (30, 700), (9, 1), (1, 9)])
+@pytest.mark.parametrize("kind", [ToeplitzLinear, HashedLinear])
+def test_a_stage_rebuilds_a_structured_matrix(kind, inputs, outputs, untrained):
+    layer = kind(inputs, outputs, 3)
+    module = nn.Sequential(Pixels([0] * 3, [1] * 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    module.extend([nn.Linear(3, inputs), layer])
+    [stage] = Compressed(module, module, untrained).stages
+    model = onnx.load_from_string(stage)
+    assert max(math.prod(each.dims) for each in model.graph.initializer) <= 5 * max(inputs, outputs)
+    [found] = run_stages([stage], [untrained.frame])
+    expected = module(torch.from_numpy(untrained.frame)).detach()
+    torch.testing.assert_close(torch.from_numpy(found), expected, atol=5e-3, rtol=0)
+
+
 def test_hashing_fills_buckets_evenly_with_either_sign():
     layer = HashedLinear(300, 200, buckets=60)
     values, counts = layer.matrix().unique(return_counts=True)
     assert list(layer.state_dict()) == ["bias", "buckets"]
     assert len(values) == 120
     assert 400 < counts.min() <= counts.max() < 600
+    correlations = torch.corrcoef(layer.matrix()) - torch.eye(200)
+    assert correlations.abs().max() < 5 / math.sqrt(300)

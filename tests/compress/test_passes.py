@@ -10,8 +10,10 @@ import timm
 import torch
 from torch import nn
 
+from tests import synthetic
 from weebill import compress
-from weebill.compress.data import run_stages
+from weebill.compress.codings import coded_layers
+from weebill.compress.running import run_stages
 from weebill.errors import BudgetError, DataError
 from weebill.nets.architectures import create_network
 from weebill.nets.nested import NestedLoss
@@ -25,8 +27,8 @@ PASSES = {
     "shared-basis": (partial(compress.low_rank, keep=0.6, scheme="shared-basis"), 0.5),
     "biclustered": (partial(compress.low_rank, keep=0.6, scheme="biclustered"), 0.5),
     "monochromatic": (partial(compress.monochromatic, colours=4), 0.5),
-    "toeplitz": (partial(compress.toeplitz, layers=["6"]), 0.5),
-    "hashed": (partial(compress.hash_weights, keep=0.05, layers=["6"]), 0.5),
+    "toeplitz": (partial(compress.toeplitz, layers=["6"]), 0.12),
+    "hashed": (partial(compress.hash_weights, keep=0.05, layers=["6"]), 0.12),
     "prune": (partial(compress.prune, keep=0.15), 0.12),
     "share": (partial(compress.share_weights, bits=3), 0.12),
     "product": (partial(compress.product_quantize, length=4, bits=3), 0.1),
@@ -35,6 +37,7 @@ PASSES = {
     "fold": (compress.fold_batch_norm, 0.5),
     "to_size": (partial(compress.to_size, size="6KB"), 0.04),
 }
+ONLY_CODING = {"prune", "share", "product", "round", "to_size"}
 
 
 def assert_file_computes_the_module(result, tolerance=5e-3):
@@ -56,7 +59,7 @@ def test_a_pass_shrinks_the_file_keeps_accuracy_and_leaves_its_input(name, netwo
     torch.testing.assert_close(network.state_dict(), weights, rtol=0, atol=0)
     assert result.after.size <= share * result.before.size
     assert result.after.accuracy >= 0.9
-    assert result.after.parameters < result.before.parameters or share <= 0.12
+    assert (result.after.parameters == result.before.parameters) == (name in ONLY_CODING)
     assert_file_computes_the_module(result)
 
 
@@ -85,6 +88,37 @@ def test_retraining_moves_a_codebook_and_keeps_its_clusters(network, data, untra
     )
     assert torch.equal(*clusters)
     assert not torch.equal(*values)
+
+
+def test_a_blocks_name_chooses_the_layers_in_it(network, untrained):
+    factored = compress.low_rank(network, untrained, 0.3, layers=["6"])
+    pruned = compress.prune(factored, untrained, 0.5, layers=["2", "6"])
+    assert list(coded_layers(pruned.module)) == ["2.convolution", "6.0", "6.1"]
+
+
+def test_int8_tries_or_names_every_product(untrained, monkeypatch):
+    class Tokens(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.spread = nn.ConvTranspose2d(3, 6, 1)
+            self.embed, self.head = nn.Linear(256, 24), nn.Linear(144, 4, bias=False)
+
+        def forward(self, images):
+            return self.head(self.embed(self.spread(images).flatten(2)).flatten(1))
+
+    with seeded(0):
+        module = nn.Sequential(compress.Pixels([0.5] * 3, [0.25] * 3), Tokens())
+    monkeypatch.setattr("weebill.compress.speed.latencies_ms", lambda *_: [1, 1])
+    named = [name.partition("(")[2] for name in compress.int8(module, untrained).left_alone]
+    assert named == ["ConvTranspose 3 x 6 x 1 x 1)", "MatMul 256 x 24)", "MatMul 144 x 4)"]
+
+    def smaller_is_quicker(candidates, *_):
+        return [len(stages[0]) for stages in candidates]
+
+    monkeypatch.setattr("weebill.compress.speed.latencies_ms", smaller_is_quicker)
+    result = compress.int8(module, untrained, tolerance=1)
+    assert len(result.left_alone) == 1
+    assert_file_computes_the_module(result, 0.05)
 
 
 def test_the_sensitive_layer_keeps_more(untrained):
@@ -125,6 +159,7 @@ def test_targets_out_of_reach_say_how_near_they_got(network, data):
     [
         (partial(compress.prune, keep=90), "keep=90"),
         (partial(compress.prune, keep=0.5, layers=["fc"]), "no layer 'fc'"),
+        (partial(compress.prune, keep=0.5, layers=["4"]), "no layer '4' with a matrix"),
         (partial(compress.share_weights, bits=16), "bits=16"),
         (partial(compress.low_rank, keep=0.5, scheme="cp"), "choose from"),
         (partial(compress.toeplitz, rank=0), "rank=0"),
@@ -208,6 +243,8 @@ def test_a_nested_network_keeps_its_stages(data):
     result = compress.to_size(module, data, "12KB")
     assert len(result.stages) == 2
     assert result.after.size <= 12_000
+    deployed = [p for name, p in module.named_parameters() if not name.startswith("heads.")]
+    assert result.before.size == sum(parameter.nbytes for parameter in deployed)
     assert_file_computes_the_module(result)
 
 
@@ -253,6 +290,12 @@ def test_a_network_that_flattens_with_view_is_retrained(data):
     with seeded(0):
         network = nn.Sequential(compress.Pixels([0.5] * 3, [0.25] * 3), Flattening())
     assert compress.round_weights(compress.prune(network, data, 0.5), data, 6).after.accuracy > 0.7
+
+
+@pytest.mark.parametrize("count", [2, 4, 7])
+def test_small_classes_have_an_image_held_out(count):
+    data = compress.Data.read(synthetic.arrays(count=count), 16)
+    assert sorted(data.batches.labels[data.held_out]) == [0, 1, 2]
 
 
 def test_too_few_outputs_are_named(untrained):

@@ -1,18 +1,18 @@
 """What the passes retrain on, and how they judge a candidate."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from weebill.compress.running import run_stages
 from weebill.errors import DataError, ImageError
 from weebill.images import UNKNOWN, Preprocess, Source, folds, group_numbers, scan
-from weebill.model.sessions import Stage, batch_size
+from weebill.model.sessions import batch_size
 from weebill.model.sources import load_images
 from weebill.nets.augment import PAPER
 from weebill.nets.batches import ImageBatches
@@ -46,7 +46,7 @@ class Data:
         """Labelled images as `fit` takes them, at a side or a width and a height.
 
         `classes` are the network's, in the order of its outputs; by default, the labels sorted.
-        A tenth of the images is held out, with bursts and copies kept together.
+        About a tenth of the images is held out, with bursts and copies kept together.
         """
         collection = load_images(source).for_fitting()
         preprocess = Preprocess(*((size, size) if isinstance(size, int) else size))
@@ -64,7 +64,7 @@ class Data:
             raise DataError(f"the label {strangers[0]!r} is not in classes: list all of them")
         labels = np.array([numbers[name] for name in names], np.intp)
         groups = group_numbers(labels, given, paths, [each.signature for each in images])
-        held_out = folds(labels, groups, _FOLDS) == _FOLDS // 2
+        held_out = _a_tenth(folds(labels, groups, _FOLDS))
         pixels = np.stack([each.pixels[0] for each in images])
         batches = ImageBatches(pixels, labels, np.flatnonzero(~held_out), PAPER, balance=0.5)
         return cls(batches, np.flatnonzero(held_out))
@@ -109,33 +109,9 @@ class Data:
         return (pixels[rows[start : start + size]] for start in range(0, len(rows), size))
 
 
-def run_stages(
-    stages: Sequence[bytes], batches: Iterable[NDArray[np.uint8]]
-) -> Iterator[NDArray[Any]]:
-    """The last stage's features for each batch."""
-    sessions = [Stage(stage) for stage in stages]
-    return (run_sessions(sessions, batch) for batch in batches)
-
-
-def run_sessions(sessions: Sequence[Stage], pixels: NDArray[np.uint8]) -> NDArray[Any]:
-    inputs: list[NDArray[Any]] = [pixels]
-    for session in sessions:
-        features, *inputs = session.run(inputs)
-    return features
-
-
-def latencies_ms(
-    candidates: Sequence[Sequence[bytes]],
-    frame: NDArray[np.uint8],
-    rounds: int = 10,
-    clock: Callable[[], float] = time.perf_counter,
-) -> list[float]:
-    """Medians on one thread. Candidates take turns, so that a busy moment slows them all."""
-    chains = [[Stage(stage) for stage in stages] for stages in candidates]
-    seconds = np.empty((len(chains), rounds, 6))
-    for turn, chain, call in np.ndindex(rounds, len(chains), seconds.shape[2]):
-        started = clock()
-        run_sessions(chains[chain], frame)
-        seconds[chain, turn, call] = clock() - started
-    # A turn's first calls refill the caches that the other candidates emptied.
-    return [1000 * float(np.median(calls[:, 2:])) for calls in seconds]
+def _a_tenth(numbers: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """The filled fold that is nearest to that size; small classes leave some folds empty."""
+    sizes = np.bincount(numbers[numbers >= 0], minlength=_FOLDS)
+    misses = np.where(sizes > 0, np.abs(sizes - len(numbers) / _FOLDS), np.inf)
+    from_middle = np.abs(np.arange(_FOLDS) - _FOLDS // 2)
+    return np.asarray(numbers == np.lexsort((from_middle, misses))[0])

@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from torch import nn
 from weebill.compress.codings import coded_layers
 from weebill.compress.data import Data
 from weebill.compress.decoders import Decoder
-from weebill.compress.layers import StructuredLinear
+from weebill.compress.structured import StructuredLinear
 from weebill.errors import DataError
 from weebill.nets.export import export_stages, serialize
 from weebill.nets.nested import NestedNetwork, Stage
@@ -54,8 +55,7 @@ def encode(graphs: Sequence[bytes], module: nn.Module) -> list[bytes]:
     Tracing renames weights, transposes some, and folds batch norm into their rows. So a weight is
     known by its values, which also proves that its decoder gives it back.
     """
-    layers = [(weight.detach(), coding) for weight, coding in coded_layers(module).values()]
-    patterns = [coding.pattern(weight).numpy() for weight, coding in layers]
+    patterns, writers = _decodable(module)
     stages = []
     for graph in graphs:
         model, decoder = onnx.load_from_string(graph), Decoder("decoder")
@@ -66,8 +66,7 @@ def encode(graphs: Sequence[bytes], module: nn.Module) -> list[bytes]:
                 continue
             number, factors, transposed = match
             if number not in written:
-                weight, coding = layers[number]
-                written[number] = coding.write(weight, decoder)
+                written[number] = writers[number](decoder)
             value = written[number]
             if not np.allclose(factors, 1):
                 value = decoder.node("Mul", value, decoder.constant(factors))
@@ -80,6 +79,22 @@ def encode(graphs: Sequence[bytes], module: nn.Module) -> list[bytes]:
         model.graph.initializer.extend(decoder.tensors)
         stages.append(serialize(model, smallest_quantized=sys.maxsize))
     return stages
+
+
+def _decodable(
+    module: nn.Module,
+) -> tuple[list[NDArray[np.float32]], list[Callable[[Decoder], str]]]:
+    """What each decoder gives, and what writes it."""
+    patterns = []
+    writers: list[Callable[[Decoder], str]] = []
+    for weight, coding in coded_layers(module).values():
+        patterns.append(coding.pattern(weight.detach()).numpy())
+        writers.append(partial(coding.write, weight.detach()))
+    for layer in module.modules():
+        if isinstance(layer, StructuredLinear):
+            patterns.append(layer.matrix().detach().numpy())
+            writers.append(layer.write)
+    return patterns, writers
 
 
 def _find(

@@ -16,7 +16,7 @@ _NORMS = nn.BatchNorm1d, nn.BatchNorm2d
 
 
 def fold_batch_norm(network: Network, data: Data) -> Compressed:
-    """Outputs stay as they are, so nothing is retrained. Use it after the passes that retrain."""
+    """Outputs don't change, so nothing is retrained. Use it before passes that code weights."""
     work = Work("fold_batch_norm", network, data)
     expected, sources = work.outputs(), _sources(work)
     for name, norm in list(work.module.named_modules()):

@@ -16,17 +16,21 @@ from weebill.nets.export import quantize
 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights would overflow.
 _WEIGHT_BITS = 7
 _CLIPPED = 1e-5  # of the values at each end, so that one outlier can't coarsen all the rest
+_PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"}
 
 
 class Site(NamedTuple):
-    """A convolution or a dense layer."""
+    """A node that multiplies matrices or convolves."""
 
     stage: int
     node: int
 
 
 class Calibrated:
-    """Float32 stages, with the range of values into and out of each site."""
+    """Float32 stages, with the range of values into and out of each of `sites`.
+
+    The `unsuitable` ones can't run in integers.
+    """
 
     def __init__(self, graphs: Sequence[bytes], batches: Iterable[NDArray[np.uint8]]) -> None:
         self._models = [onnx.load_from_string(graph) for graph in graphs]
@@ -36,6 +40,12 @@ class Calibrated:
             for number, ends in _ends(model.graph).items()
         }
         self.sites = list(self._ends)
+        self.unsuitable = [
+            Site(stage, number)
+            for stage, model in enumerate(self._models)
+            for number, node in enumerate(model.graph.node)
+            if node.op_type in _PRODUCTS and Site(stage, number) not in self._ends
+        ]
         self._ranges: dict[tuple[int, str], tuple[float, float]] = {}
         carried: list[list[NDArray[Any]]] = [[batch] for batch in batches]
         for stage in range(len(graphs)):
@@ -44,10 +54,9 @@ class Calibrated:
     def describe(self, site: Site) -> str:
         graph = self._models[site.stage].graph
         node = graph.node[site.node]
-        shape = next(each.dims for each in graph.initializer if each.name == node.input[1])
-        return (
-            f"stage {site.stage}, node {site.node} ({node.op_type} {' x '.join(map(str, shape))})"
-        )
+        weights = [each for each in graph.initializer if each.name in node.input[1:2]]
+        shapes = [" x ".join(map(str, each.dims)) for each in weights]
+        return f"stage {site.stage}, node {site.node} ({' '.join([node.op_type, *shapes])})"
 
     def _calibrate(self, stage: int, batches: list[list[NDArray[Any]]]) -> list[list[NDArray[Any]]]:
         model = copy.deepcopy(self._models[stage])
@@ -88,21 +97,21 @@ class Calibrated:
             levels = added.node("QuantizeLinear", source, *settings)
             return added.node("DequantizeLinear", levels, *settings)
 
-        def restored(levels: NDArray[Any], steps: NDArray[np.float32]) -> str:
+        def restored(levels: NDArray[Any], steps: NDArray[np.float32], axis: int = 0) -> str:
             parts = levels, steps, np.zeros(len(steps), levels.dtype)
-            return added.node("DequantizeLinear", *map(added.constant, parts), axis=0)
+            return added.node("DequantizeLinear", *map(added.constant, parts), axis=axis)
 
         for number, node in enumerate(copy.deepcopy(graph).node):
             if Site(stage, number) in sites:
                 step, settings = grid(node.input[0])
                 if node.input[0] not in results:
                     node.input[0] = rounded(node.input[0], settings)
-                levels, steps = quantize(
-                    numpy_helper.to_array(weights[node.input[1]]), _WEIGHT_BITS
-                )
+                weight, axis = numpy_helper.to_array(weights[node.input[1]]), _output_axis(node)
+                levels, steps = quantize(weight, _WEIGHT_BITS, axis)
                 # A dead filter's step would put its bias beyond 32 bits.
-                steps = np.where(levels.any(axis=tuple(range(1, levels.ndim))), steps.ravel(), 1e-4)
-                node.input[1] = restored(levels, steps)
+                alive = levels.swapaxes(0, axis).reshape(steps.size, -1).any(axis=1)
+                steps = np.where(alive, steps.ravel(), 1e-4)
+                node.input[1] = restored(levels, steps, axis)
                 for name in node.input[2:]:
                     bias = np.rint(numpy_helper.to_array(weights[name]) / (step * steps))
                     node.input[2] = restored(
@@ -122,13 +131,21 @@ class Calibrated:
         return bytes(model.SerializeToString())
 
 
+def _output_axis(node: onnx.NodeProto) -> int:
+    """A dense layer without a bias, or on tokens, is a MatMul with its weight transposed."""
+    return 1 if node.op_type == "MatMul" else 0
+
+
 def _ends(graph: onnx.GraphProto) -> dict[int, tuple[str, str]]:
     """The input and the result of each node that can run in integers, its ReLU included."""
-    constants = {each.name for each in graph.initializer if each.data_type == TensorProto.FLOAT}
+    ranks = {t.name: len(t.dims) for t in graph.initializer if t.data_type == TensorProto.FLOAT}
     ends = {}
     for number, node in enumerate(graph.node):
+        if not all(name in ranks for name in node.input[1:]):
+            continue
         by_rows = any(field.name == "transB" and field.i for field in node.attribute)
-        if (node.op_type == "Conv" or by_rows) and constants.issuperset(node.input[1:]):
+        by_columns = node.op_type == "MatMul" and ranks[node.input[1]] == 2
+        if node.op_type == "Conv" or by_rows or by_columns:
             readers = [other for other in graph.node if node.output[0] in other.input]
             last = readers[0] if [each.op_type for each in readers] == ["Relu"] else node
             ends[number] = node.input[0], last.output[0]

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from weebill.compress import factorizations
 from weebill.compress.data import Data
 from weebill.compress.factorizations import Factorization, Scheme
-from weebill.compress.layers import HashedLinear, StructuredLinear, ToeplitzLinear
 from weebill.compress.result import Compressed, Network
 from weebill.compress.sensitivity import sensitivities
+from weebill.compress.structured import HashedLinear, StructuredLinear, ToeplitzLinear
 from weebill.compress.work import Layer, Names, Unsuitable, Work, require_count, require_share
 from weebill.errors import BudgetError, DataError
 from weebill.nets.training import seeded

@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeAlias
 from torch import Tensor, nn
 
 from weebill.compress.codings import coded_layers
-from weebill.compress.data import Data, latencies_ms
+from weebill.compress.data import Data
 from weebill.compress.export import encode, trace
 from weebill.compress.layouts import allow_views
+from weebill.compress.running import latencies_ms
 from weebill.model.archive import zipped
 from weebill.model.atomic import replacing
 from weebill.model.file import AnyPath
@@ -62,7 +63,7 @@ class Compressed:
     def _figures(self) -> tuple[Figures, Figures]:
         plain = trace(self.original, self.data)
         times = latencies_ms([plain, self.stages], self.data.frame)
-        counts = [sum(map(Tensor.numel, m.parameters())) for m in (self.original, self.module)]
+        counts = [_deployed_parameters(module) for module in (self.original, self.module)]
         return (
             Figures(counts[0], 4 * counts[0], times[0], accuracy(plain, self.original, self.data)),
             Figures(
@@ -89,6 +90,12 @@ class Compressed:
 
 
 Network: TypeAlias = nn.Module | Compressed
+
+
+def _deployed_parameters(module: nn.Module) -> int:
+    """A nested network's heads serve training only."""
+    deployed = module.stages if isinstance(module, NestedNetwork) else module
+    return sum(map(Tensor.numel, deployed.parameters()))
 
 
 def accuracy(stages: Sequence[bytes], module: nn.Module, data: Data) -> float:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weebill.compress.data import Data, latencies_ms, run_stages
+from weebill.compress.data import Data
 from weebill.compress.export import trace
 from weebill.compress.integers import Calibrated, Site
 from weebill.compress.result import Compressed, Network, accuracy
+from weebill.compress.running import latencies_ms, run_stages
 from weebill.compress.work import Work
 
 _CALIBRATION_BATCHES = 2
@@ -25,9 +26,11 @@ def int8(network: Network, data: Data, tolerance: float = 0.003) -> Compressed:
     rows = np.concatenate([data.batches.draw(step).rows for step in range(_CALIBRATION_BATCHES)])
     calibrated = Calibrated(plain, data.images(rows))
     sites = calibrated.sites
+    for site in calibrated.unsuitable:
+        work.leave_alone(calibrated.describe(site), "it is no plain dense layer or convolution")
 
     def keep_only(kept: Sequence[Site], reason: str) -> list[Site]:
-        for site in set(sites) - set(kept):
+        for site in sorted(set(sites) - set(kept)):
             work.leave_alone(calibrated.describe(site), reason)
         return list(kept)
 

@@ -15,7 +15,8 @@ from weebill.errors import DataError
 from weebill.nets.nested import NestedNetwork
 
 Layer: TypeAlias = nn.Linear | nn.Conv1d | nn.Conv2d
-Names: TypeAlias = Collection[str] | None  # as `named_modules` gives them; None is every layer
+# Layers or whole blocks, as `named_modules` gives them. None is every layer.
+Names: TypeAlias = Collection[str] | None
 # The nodes that decode a weight take as many bytes as coding a smaller one saves.
 _FEWEST_WEIGHTS = 200
 
@@ -48,8 +49,12 @@ class Work:
                 "give it an output for each"
             )
         known = dict(self.module.named_modules())
-        if unknown := [name for name in self._names or () if name not in known]:
-            raise DataError(f"there is no layer {unknown[0]!r}: see the network's named_modules()")
+        for chosen in self._names or ():
+            if chosen not in known or all(each.ndim < 2 for each in known[chosen].parameters()):
+                raise DataError(
+                    f"there is no layer {chosen!r} with a matrix of weights: see the network's "
+                    "named_modules()"
+                )
 
     def layers(self) -> dict[str, Layer]:
         """The chosen dense and convolutional layers; of those with one weight, only the first."""
@@ -69,7 +74,8 @@ class Work:
     def _is_chosen(self, name: str) -> bool:
         if isinstance(self.module, NestedNetwork) and not name.startswith("stages."):
             return False  # the heads are never deployed
-        return self._names is None or name in self._names
+        blocks = [""] if self._names is None else self._names
+        return any(block in ("", name) or name.startswith(f"{block}.") for block in blocks)
 
     def plain_layers(self) -> dict[str, Layer]:
         """Those that may be rebuilt: PyTorch's own, with weights that no pass has coded."""
