@@ -28,6 +28,7 @@ from benchmarks.edge_load import (
     on_server_core,
     over_http,
     over_websocket,
+    wire_queries,
 )
 from tests.edge.crashes import crash_while_enrolling
 from tests.edge.servers import Server, copied, self_signed
@@ -73,7 +74,10 @@ def throughput(data: Path, folder: Path) -> None:
                 partial(over_http, f"{peer_url}/embedding", embeddings),
             ),
             "weebill, code over HTTP": (ours, partial(match, codes)),
-            "weebill, code over WebSocket": (ours, partial(over_websocket, server.port, codes)),
+            "weebill, code over WebSocket": (
+                ours,
+                partial(over_websocket, server.port, wire_queries(codes)),
+            ),
         }
         for number in [n for n, exit_ in enumerate(exits[:-1]) if exit_.example_weight][-1:]:
             name = f"weebill, code of exit {number} over HTTP, which searches the gallery"
@@ -159,7 +163,7 @@ def traffic(data: Path, folder: Path) -> None:
                 print(f"| {name} | {tls} | {up:,.1f} | {down:,.0f} |")
 
             with connect(server.socket_url, ssl=context, proxy=None) as websocket:
-                queries = [wire.Query(0, Code.from_bytes(code), 5).to_bytes() for code in codes]
+                queries = wire_queries(codes)
                 ask = partial(_exchange, websocket)
                 report(
                     "16-byte code, WebSocket", partial(getattr, websocket, "socket"), ask, queries

@@ -76,9 +76,12 @@ def over_http(url: str, bodies: Sequence[bytes], connections: int, seconds: int)
     return Load(int(queries), duration / 1e6, median / 1e3, p99 / 1e3)
 
 
-def over_websocket(port: int, codes: Sequence[bytes], connections: int, seconds: int) -> Load:
+def wire_queries(codes: Sequence[bytes]) -> list[bytes]:
+    return [wire.Query(0, Code.from_bytes(code), TOP).to_bytes() for code in codes]
+
+
+def over_websocket(port: int, queries: Sequence[bytes], connections: int, seconds: float) -> Load:
     """One query under way on each connection, as with wrk."""
-    queries = (wire.Query(0, Code.from_bytes(code), TOP).to_bytes() for code in codes)
     frames = cycle([Frame(Opcode.BINARY, query).serialize(mask=True) for query in queries])
     links, sent, latencies = {}, {}, []
     with ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""Every feature through every way in, beside its fastest peer or its floor."""

@@ -1,0 +1,45 @@
+"""Every feature through every way in, beside its fastest peer or its floor. Linux, one core."""
+
+import argparse
+import os
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+SECTIONS = "overhead", "python", "folders", "commands", "server", "growth"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="fewer images and shorter runs")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--like", default="", help="only the rows whose names hold this text")
+    parser.add_argument("--cache", type=Path, help="keeps the generated images and the models")
+    arguments = parser.parse_args()
+    # Before NumPy loads, and for every process started from here.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
+    from benchmarks.interfaces import commands, growth, in_python, served
+    from benchmarks.interfaces.inputs import Inputs
+    from benchmarks.interfaces.timing import Table
+
+    sections = {
+        "overhead": in_python.overhead,
+        "python": in_python.calls,
+        "folders": in_python.folders,
+        "commands": commands.run,
+        "server": served.run,
+        "growth": growth.run,
+    }
+    with nullcontext(arguments.cache) if arguments.cache else tempfile.TemporaryDirectory() as root:
+        os.environ["WEEBILL_CACHE"] = str(Path(root, "cache"))
+        inputs = Inputs(Path(root).resolve(), arguments.quick)
+        table = Table(0.15 if arguments.quick else 1.0, arguments.like)
+        for name in arguments.only:
+            table.section(name)
+            sections[name](inputs, table)
+    print(f"\n{table.misses} of {table.rows} rows miss their goal.")
+
+
+if __name__ == "__main__":
+    main()
