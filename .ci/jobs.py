@@ -96,6 +96,7 @@ def ray():
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(),
         RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="nowhere",  # a head reports even that its statistics are off
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or it swaps 127.0.0.1 for the outward address
     )
     cluster = import_module("ray.cluster_utils").Cluster()
