@@ -7,6 +7,8 @@ import weebill
 from tests import synthetic
 from tests.device.helpers import MB, with_table
 from tests.synthetic import LABELS, draw
+from weebill.device import profiling
+from weebill.device.measuring import Measurements
 from weebill.device.profiles import costs_of
 from weebill.errors import BudgetError, UnavailableError
 from weebill.model.file import open_model
@@ -75,3 +77,17 @@ def test_an_accelerator_is_warmed_and_keeps_its_engines(shared_model, monkeypatc
     started.remove(names[0])
     with pytest.raises(UnavailableError, match="TensorrtExecutionProvider did not start"):
         weebill.load(shared_model, providers=providers)
+
+
+@pytest.mark.parametrize(("slower", "verdict"), [(4, "holds"), (10**6, "is exceeded")])
+def test_a_profile_checks_the_latency_that_was_fitted_for(
+    photos, tmp_path, monkeypatch, caplog, slower, verdict
+):
+    fitted = weebill.fit(photos, recipe="gradients", max_latency="600ms", slowdown=6)
+    tiers = fitted.model.manifest.tiers
+    there = Measurements(1, [1] * len(tiers), [slower * tier.latency_ms for tier in tiers])
+    monkeypatch.setattr(profiling, "measure", lambda *_: there)
+    with caplog.at_level("INFO", "weebill"):
+        weebill.profile(fitted.save(tmp_path / "m.weebill"))
+    assert f"limit of 600 ms {verdict}" in caplog.messages[-1]
+    assert ("is 4 times slower" if slower == 4 else "--slowdown 1100000") in caplog.messages[-1]

@@ -14,6 +14,7 @@ from tests.synthetic import LABELS, arrays, draw
 from weebill.errors import BudgetError, DataError
 from weebill.fitting.heads import HeadPlan, fit_head
 from weebill.model.description import describe
+from weebill.units import parse_bytes
 
 
 def fitted(tmp_path, *data, recipe="gradients", **options):
@@ -187,16 +188,15 @@ def test_budgets_hold_on_the_saved_file(tmp_path, photos):
 def test_an_unreachable_size_names_one_that_works(tmp_path, photos):
     with pytest.raises(BudgetError, match="--max-size") as refusal:
         fitted(tmp_path, photos, max_size="1KB")
-    suggestion = str(refusal.value).rstrip(")").split()[-1]
-    assert fitted(tmp_path, photos, max_size=suggestion).stat().st_size <= 1000 * int(
-        suggestion[:-2]
-    )
+    suggestion = str(refusal.value).split()[-1]
+    assert fitted(tmp_path, photos, max_size=suggestion).stat().st_size <= parse_bytes(suggestion)
 
 
 def test_with_no_recipe_it_says_what_it_could_not_try(photos, monkeypatch, caplog):
     for name in [name for name in sys.modules if name.startswith("weebill.nets")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delitem(sys.modules, "weebill.fitting.recipes.pretrained", raising=False)
+    for name in ("pretrained", "finetune", "tiny"):
+        monkeypatch.delitem(sys.modules, f"weebill.fitting.recipes.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert weebill.fit(photos).model.manifest.notes["recipe"] == "gradients"
     assert any("pretrained" in line and "[torch]" in line for line in caplog.messages)

@@ -127,7 +127,9 @@ def brief(monkeypatch):
     return synthetic.arrays(count=10, size=(96, 24))
 
 
-def test_an_interrupted_fit_resumes_and_gives_the_same_model(brief, monkeypatch, tmp_path):
+def test_an_interrupted_fit_gives_a_model_and_resumes_to_the_same_model(
+    brief, monkeypatch, tmp_path
+):
     monkeypatch.setenv("WEEBILL_CACHE", str(tmp_path))
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
 
@@ -139,8 +141,8 @@ def test_an_interrupted_fit_resumes_and_gives_the_same_model(brief, monkeypatch,
                 yield item
 
     unbroken, notes = weebill.fit(brief, recipe="tiny"), Notes()
-    with pytest.raises(KeyboardInterrupt):
-        weebill.fit(brief, recipe="tiny", progress=Interrupting())
+    unfinished = weebill.fit(brief, recipe="tiny", progress=Interrupting())
+    assert unfinished.model.manifest.fingerprint != unbroken.model.manifest.fingerprint
     resumed = weebill.fit(brief, recipe="tiny", progress=notes)
     assert "Resuming" in notes.text
     assert resumed.model.manifest.fingerprint == unbroken.model.manifest.fingerprint
@@ -161,7 +163,7 @@ def test_one_image_a_class_is_enough_to_fit(brief):
 @pytest.mark.parametrize(
     ("limit", "advice"),
     [
-        ({"max_size": "2KB"}, r"--max-size \d+KB"),
+        ({"max_size": "2KB"}, r"--max-size [\d.]+KB"),
         ({"max_latency": "0.001ms"}, "--max-latency"),
         ({"max_memory": "1MB"}, "--max-memory"),
     ],

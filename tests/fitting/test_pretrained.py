@@ -7,8 +7,7 @@ from timm.models._hub import save_for_hf
 import weebill
 from tests.synthetic import arrays
 from weebill.errors import UnavailableError
-from weebill.fitting.features import extract
-from weebill.images import Preprocess
+from weebill.fitting.features import Describer
 from weebill.model.description import describe
 from weebill.nets.export import export_stages
 from weebill.nets.frozen import FrozenBackbone
@@ -24,7 +23,7 @@ def test_stages_give_what_the_whole_network_does(name, fewest_stages):
     cut = next(FrozenBackbone(network, 64, 96).cuts())
     pixels = np.random.default_rng(0).integers(0, 256, (3, 96, 64, 3), np.uint8)
     graphs = export_stages(cut.stages, 64, 96, bits=None)
-    exits = extract(graphs, Preprocess(64, 96), pixels, 3)
+    exits = Describer(graphs)(pixels)
     mean, deviation = (np.array(network.pretrained_cfg[key]) for key in ("mean", "std"))
     inputs = torch.tensor((pixels / 255 - mean) / deviation).float().permute(0, 3, 1, 2)
     with torch.no_grad():

@@ -1,16 +1,23 @@
-"""The race, run on recipes that take no time and whose worth is known."""
+"""The search, run on recipes that take no time and whose worth is known."""
 
+import re
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import weebill
+from tests.synthetic import arrays
 from weebill.errors import BudgetError, TrainingError
-from weebill.fitting import recipes
-from weebill.fitting.job import Chain, Recipe
+from weebill.fitting import candidate, clock, recipes, search, standings
+from weebill.fitting.held_out import HeldOut
+from weebill.fitting.job import Chain, Plan, Recipe, Teacher, Unfinished
 from weebill.images import Preprocess
 from weebill.methods.graphs import Graph
+from weebill.model.description import describe
+from weebill.progress import Progress
+from weebill.units import parse_bytes, parse_milliseconds
 
 generator = np.random.default_rng(0)
 LABELS = np.arange(400) % 2
@@ -19,22 +26,27 @@ SHADES = 100 + LABELS[:, None] * [40, 12, 0] + generator.normal(0, 10, (400, 3))
 DATA = np.uint8(SHADES[:, None, None] + generator.normal(0, 3, (400, 4, 4, 3))), LABELS
 
 
-def enter(monkeypatch, **channels):
-    """Each recipe sees one channel. Returns the list of runs, with the seconds that each got."""
+def seeing(channel):
+    graph = Graph(4, 4)
+    return Chain([graph.finish(graph.mix(graph.planes(), np.eye(3)[channel]), 16)])
+
+
+def enter(monkeypatch, teacher=None, **channels):
+    """Each plan sees one channel. Returns the list of runs: name, seconds given, and job."""
     runs = []
 
-    def recipe(name, channel):
-        def build(job):
-            runs.append((name, job.deadline and job.deadline - time.monotonic()))
-            if isinstance(channel, BaseException):
-                raise channel
-            graph = Graph(4, 4)
-            return Chain([graph.finish(graph.mix(graph.planes(), np.eye(3)[channel]), 16)])
+    def build(name, channel, job):
+        runs.append((name, job.deadline and job.deadline - time.monotonic(), job))
+        if isinstance(channel, BaseException):
+            raise channel
+        return seeing(channel)
 
-        return Recipe(lambda *_: Preprocess(4, 4), build, trains=name != "frozen")
+    def recipe(name):
+        each = channels[name] if isinstance(channels[name], list) else [channels[name]]
+        plans = [Plan(Preprocess(4, 4), partial(build, name, c), str(c)) for c in each]
+        return Recipe(lambda brief: plans, name != "frozen", teacher)
 
-    table = {name: recipe(name, channel) for name, channel in channels.items()}
-    monkeypatch.setattr(recipes, "choose", lambda *_: table)
+    monkeypatch.setattr(recipes, "choose", lambda _: {n: partial(recipe, n) for n in channels})
     return runs
 
 
@@ -42,12 +54,50 @@ def winner(**options):
     return weebill.fit(DATA, **options).model.manifest.notes["recipe"]
 
 
+def advice(refusal):
+    """As options of `fit`."""
+    pairs = re.findall(r"--([a-z-]+) (\S+)", str(refusal.value))
+    return {name.replace("-", "_"): value for name, value in pairs}
+
+
 def test_the_hopeless_stop_early_and_the_best_gets_the_rest(monkeypatch):
     runs = enter(monkeypatch, frozen=1, poor=2, good=0)
     assert winner(time="1h") == "good"
-    assert [name for name, _ in runs] == ["frozen", "poor", "good", "good"]
+    assert [name for name, *_ in runs] == ["frozen", "poor", "good", "good"]
     assert runs[1][1] < 200
     assert 3000 < runs[-1][1] < 3600
+
+
+def test_the_plans_of_one_recipe_race_and_all_are_reported(monkeypatch, tmp_path):
+    enter(monkeypatch, frozen=1, tuned=[2, 0])
+    fitted = weebill.fit(DATA, time="1h")
+    assert [tried.name for tried in fitted.tried if tried.chosen] == ["tuned (0, 4 x 4)"]
+    fitted.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert all(f"{name}, 4 x 4)" in page for name in ("frozen (1", "tuned (2", "tuned (0"))
+
+
+def test_with_no_time_given_it_says_how_long_and_trains_within_that(monkeypatch, caplog):
+    runs = enter(monkeypatch, frozen=1, good=0)
+    monkeypatch.setattr(search, "usual_seconds", lambda images: 10 * images)
+    with caplog.at_level("INFO", "weebill"):
+        assert winner() == "good"
+    assert "about 4000 s" in caplog.messages[0]
+    assert 3500 < runs[-1][1] < 4000
+
+
+def test_a_teacher_is_asked_once_for_all_plans(monkeypatch):
+    shown = []
+
+    def describe(pixels):
+        shown.append(len(pixels))
+        return np.float32(pixels[:, 0, 0])
+
+    runs = enter(monkeypatch, lambda: Teacher(Preprocess(4, 4), describe), tuned=[2, 0])
+    winner(time="1h")
+    assert sum(shown) == len(LABELS)
+    assert len(runs) == 3
+    assert all((job.hints == job.pixels[:, 0, 0]).all() for *_, job in runs)
 
 
 def test_training_that_does_worse_is_not_kept(monkeypatch):
@@ -55,18 +105,19 @@ def test_training_that_does_worse_is_not_kept(monkeypatch):
     assert winner(time="1h") == "frozen"
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), TrainingError("diverged")])
-def test_an_interruption_or_a_divergence_leaves_the_best_so_far(monkeypatch, caplog, failure):
+@pytest.mark.parametrize(
+    ("failure", "kept"),
+    [
+        (KeyboardInterrupt(), "frozen"),
+        (TrainingError("diverged"), "frozen"),
+        (Unfinished(seeing(2)), "frozen"),
+        (Unfinished(seeing(0)), "failing"),
+    ],
+)
+def test_an_interruption_or_a_divergence_leaves_the_best_so_far(monkeypatch, caplog, failure, kept):
     enter(monkeypatch, frozen=1, failing=failure)
-    assert winner(time="1h") == "frozen"
+    assert winner(time="1h") == kept
     assert len(caplog.messages) == 1
-
-
-def test_a_slower_device_tightens_the_latency_and_the_advice_is_in_its_terms(monkeypatch):
-    enter(monkeypatch, frozen=0)
-    with pytest.raises(BudgetError, match="--max-latency") as refusal:
-        winner(max_latency="1s", slowdown=1e6)
-    assert float(str(refusal.value).split()[-1].removesuffix("ms)")) > 1000
 
 
 def test_an_interrupted_fit_leaves_an_earlier_model_alone(monkeypatch, tmp_path):
@@ -74,3 +125,76 @@ def test_an_interrupted_fit_leaves_an_earlier_model_alone(monkeypatch, tmp_path)
     (tmp_path / "m.weebill").write_bytes(b"earlier")
     assert weebill.fit(DATA, time="1h").save(tmp_path / "m.weebill").name == "m-interrupted.weebill"
     assert (tmp_path / "m.weebill").read_bytes() == b"earlier"
+
+
+class Stalling(Progress):
+    """The time runs out as the given step begins for the given time."""
+
+    def __init__(self, monkeypatch, step, times=1):
+        self.monkeypatch, self.step, self.times = monkeypatch, step, times
+
+    def track(self, items, description, total=None):
+        self.times -= description == self.step
+        if self.times == 0:
+            self.monkeypatch.setattr(clock.Clock, "left", lambda self: -1)
+        return items
+
+
+def test_when_the_time_runs_out_the_best_so_far_is_kept(monkeypatch):
+    enter(monkeypatch, frozen=1, good=0)
+    assert winner(time="1h", progress=Stalling(monkeypatch, "Describing", 3)) == "frozen"
+
+
+def test_a_time_too_short_for_any_model_is_refused_with_one_that_works(monkeypatch):
+    enter(monkeypatch, frozen=1)
+    with pytest.raises(BudgetError, match="time ran out") as refusal:
+        winner(time="0.01s")
+    assert list(advice(refusal)) == ["time"]
+    assert parse_milliseconds(advice(refusal)["time"]) >= 10_000
+
+
+def test_a_slower_device_tightens_the_latency_and_the_advice_is_in_its_terms(monkeypatch):
+    enter(monkeypatch, frozen=0)
+    with pytest.raises(BudgetError, match="--max-latency") as refusal:
+        winner(max_latency="1s", slowdown=1e6)
+    assert parse_milliseconds(advice(refusal)["max_latency"]) > 1000
+
+
+def test_a_refusal_names_every_limit_that_binds_and_no_other(monkeypatch, tmp_path):
+    for name in ("pretrained", "finetune", "tiny"):
+        monkeypatch.delitem(recipes.RECIPES, name)
+    with pytest.raises(BudgetError) as refusal:
+        weebill.fit(arrays(), max_size="500B", max_latency="1us", max_memory="1GB")
+    limits = advice(refusal)
+    assert list(limits) == ["max_size", "max_latency"]
+    path = weebill.fit(arrays(), max_size=limits["max_size"]).save(tmp_path / "m.weebill")
+    assert 0.7 < describe(path)["file_bytes"] / parse_bytes(limits["max_size"]) <= 1
+
+
+def test_images_beyond_the_sample_still_reach_the_gallery_and_the_prototypes(monkeypatch, tmp_path):
+    enter(monkeypatch, frozen=0)
+    for module in (candidate, standings):
+        monkeypatch.setattr(module, "GLANCED", 60)
+    monkeypatch.setattr(standings, "STUDIED", 100)
+    path = weebill.fit(DATA).save(tmp_path / "m.weebill")
+    with weebill.load(path) as recognizer:
+        assert recognizer.model.classes.counts.tolist() == [200, 200]
+        # Prototypes point apart only if each code went with its own image.
+        np.testing.assert_allclose(*recognizer.model.classes.sums[0][:, 2] * [1, -1], rtol=0.1)
+        assert np.abs(recognizer.model.classes.sums[0][:, 2]).min() > 100
+    assert weebill.evaluate(path, DATA).accuracy > 0.95
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sample_keeps_groups_apart_and_every_class_in_training(seed):
+    random = np.random.default_rng(seed)
+    labels = np.sort(np.append(np.arange(30), random.geometric(0.25, 2000).clip(max=29)))
+    groups = labels * 1000 + random.integers(0, 20, len(labels))
+    held_out = HeldOut(labels, groups, np.zeros(len(labels), bool), len(labels) + 7)
+    rows, sampled, folds, _ = held_out.sample(200, once=False)
+    assert len(rows) < 600
+    assert rows[len(sampled) :].tolist() == list(range(len(labels), len(labels) + 7))
+    assert len(folds) == 5
+    for train, test in folds:
+        assert len(set(sampled[train])) == 30
+        assert not set(groups[rows[train]]) & set(groups[rows[test]])

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from time import monotonic
 from typing import Annotated
 
 import typer
@@ -10,6 +11,8 @@ import weebill
 from weebill.cli.reports import print_evaluation, print_model
 from weebill.cli.terminal import ReportOption, TerminalProgress, amount_option, percent, plain
 from weebill.units import parse_bytes, parse_milliseconds, parse_seconds, show_bytes
+
+_REPORT_SECONDS = 3
 
 
 def fit(
@@ -29,7 +32,8 @@ def fit(
         int | None, amount_option(parse_bytes, "16B", "Of the longest code.")
     ] = None,
     time: Annotated[
-        float | None, amount_option(parse_seconds, "10m", "To try recipes that train.")
+        float | None,
+        amount_option(parse_seconds, "10m", "For the whole fit; by default, by the data."),
     ] = None,
     slowdown: Annotated[
         float, typer.Option(min=0.01, help="How many times slower than this machine the device is.")
@@ -41,8 +45,12 @@ def fit(
         bool | None,
         typer.Option("--images/--no-images", help="Store copies of the images in the gallery."),
     ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to spread the work over.")
+    ] = None,
 ) -> None:
     """Fit a model to labelled images, and write it with its gallery."""
+    started = monotonic() - _REPORT_SECONDS * bool(report)  # imports and the report take time too
     from weebill.fitting.recipes import RECIPES
     from weebill.model.description import describe
 
@@ -61,6 +69,8 @@ def fit(
         backbone=backbone,
         keep_images=images,
         replaces=output,
+        ray=ray,
+        started=started,
         progress=TerminalProgress(),
     )
     print_model(describe(fitted.save(output)))

@@ -63,8 +63,15 @@ def profile(
     ca_file: CaFile = None,
 ) -> None:
     """Measure each tier on this device. Recognizers here then choose tiers by that."""
+    from weebill.model.sessions import CPU
+
     costs = weebill.profile(
-        model, threads=threads, providers=providers or ["cpu"], token=token, ca_file=ca_file
+        model,
+        threads=threads,
+        providers=providers or CPU,
+        token=token,
+        ca_file=ca_file,
+        progress=TerminalProgress(),
     )
     if json:
         print_json({"tiers": [cost._asdict() for cost in costs]})

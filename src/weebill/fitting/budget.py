@@ -1,15 +1,35 @@
 """Limits on a model, and how its file's bytes are shared between stages and projections."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from weebill.errors import BudgetError
 from weebill.fitting.heads import LEAD_COLUMNS
 from weebill.model.archive import deflate
+from weebill.units import show_bytes
 
 FEWEST_COLUMNS = LEAD_COLUMNS + 4
 _MOST_COLUMNS = 256
 _SPARE_COLUMNS = 48  # beyond what the known classes span, for classes enrolled later
+# What advice allows beyond a measurement, which the next one will not repeat.
+_SIZE_ROOM, _LATENCY_ROOM, _MEMORY_ROOM = 1.03, 1.4, 1.2
+_MEMORY_NOISE = 500_000
+
+
+class Cost(NamedTuple):
+    size: int = 0
+    latency_ms: float = 0  # on this machine
+    memory: int = 0
+
+
+class OverBudget(BudgetError):
+    """`excess` is the product of each exceeded limit's ratio: the lower, the nearer the miss."""
+
+    def __init__(self, message: str, excess: float = math.inf) -> None:
+        super().__init__(message)
+        self.excess = excess
 
 
 @dataclass(frozen=True)
@@ -23,10 +43,34 @@ class Budget:
     seconds: float | None = None  # for the whole fit
     slowdown: float = 1  # of the device, against this machine
 
-    def too_slow(self, latency_ms: float) -> BudgetError:
-        """The refusal of something that takes this long here."""
-        there = latency_ms * self.slowdown
-        return BudgetError(f"it takes {there:.2g} ms; try --max-latency {1.5 * there:.2f}ms")
+    def refusal(self, cost: Cost) -> OverBudget | None:
+        """Names every limit that `cost` exceeds, and for each a value that would do."""
+        overs = []
+        if self.size and cost.size > self.size:
+            advice = f"--max-size {_rounded_up(_SIZE_ROOM * cost.size / 1e3)}KB"
+            overs.append((cost.size / self.size, show_bytes(cost.size), advice))
+        if self.latency_ms and cost.latency_ms > self.latency_ms:
+            there = cost.latency_ms * self.slowdown
+            advice = f"--max-latency {_rounded_up(_LATENCY_ROOM * there)}ms"
+            overs.append((cost.latency_ms / self.latency_ms, f"{_rounded_up(there)} ms", advice))
+        if self.memory and cost.memory > self.memory:
+            enough = _MEMORY_ROOM * cost.memory + _MEMORY_NOISE
+            advice = f"--max-memory {_rounded_up(enough / 1e6)}MB"
+            overs.append(
+                (cost.memory / self.memory, f"{show_bytes(cost.memory)} of memory", advice)
+            )
+        if not overs:
+            return None
+        ratios, needs, options = zip(*overs, strict=True)
+        return OverBudget(
+            f"needs {' and '.join(needs)}; try {' '.join(options)}", math.prod(ratios)
+        )
+
+
+def _rounded_up(value: float) -> str:
+    """To two digits, and never with an exponent."""
+    places = 1 - math.floor(math.log10(value))
+    return f"{math.ceil(value * 10**places) / 10**places:.{max(places, 0)}f}"
 
 
 def deflated_bytes(stages: Sequence[bytes]) -> int:

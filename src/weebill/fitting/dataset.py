@@ -9,6 +9,7 @@ import numpy as np
 
 from weebill.device.evaluation import duplicates
 from weebill.errors import DataError, ImageError
+from weebill.fitting.held_out import HeldOut
 from weebill.images import (
     UNKNOWN,
     Box,
@@ -20,18 +21,19 @@ from weebill.images import (
     scan,
     scenes,
 )
-from weebill.model.arrays import Bytes
+from weebill.model.arrays import Bytes, Positions
 from weebill.model.classes import clean_label
 from weebill.progress import Progress
 
 MOST_CLASSES = 20_000
-_HELD_BYTES = 2**29  # of pixels; beyond this they are decoded again, or kept on disk
+_HELD_BYTES = 2**30  # of pixels; beyond this they are decoded again, or kept on disk
 
 
 class Dataset:
     """Examples of classes come first, and then those of no class.
 
-    The pixels of `preprocesses` are kept from the one pass, as far as they fit in memory.
+    The pixels of `preprocesses` are kept from the one pass, first come first served, as far as they
+    fit in memory.
     """
 
     def __init__(
@@ -83,6 +85,8 @@ class Dataset:
         self.groups = group_numbers(self.labels, given, names, [read[row][2] for row in rows])
         if with_scenes:
             self.groups = scenes.join_scenes(np.array(palettes)[rows], self.labels, self.groups)
+        validation = np.array([example.split == "val" for example in known])
+        self.held_out = HeldOut(self.labels, self.groups, validation, len(self.examples))
 
     def _keep(self, row: int, seen: Scanned) -> None:
         for pixels, image in zip(self._held.values(), seen.pixels, strict=False):
@@ -99,18 +103,17 @@ class Dataset:
         self._copies.seek(offset)
         return self._copies.read(size), box
 
-    def images(self, preprocess: Preprocess, rows: Sequence[int] | None = None) -> Iterator[Bytes]:
-        rows = range(len(self.examples)) if rows is None else rows
+    def images(self, preprocess: Preprocess, rows: Positions) -> Iterator[Bytes]:
         if preprocess in self._held:
             return (self._held[preprocess][row] for row in rows)
         return map(_pixels, scan((self.examples[row] for row in rows), [preprocess]))
 
-    def pixels(self, preprocess: Preprocess, rows: Sequence[int]) -> Bytes:
-        if preprocess in self._held and rows == range(len(rows)):
+    def pixels(self, preprocess: Preprocess, rows: Positions) -> Bytes:
+        if preprocess in self._held and np.array_equal(rows, np.arange(len(rows))):
             return self._held[preprocess][: len(rows)]
         shape = len(rows), preprocess.height, preprocess.width, 3
         pixels: Bytes = np.empty(0, np.uint8)
-        if np.prod(shape) <= 4 * _HELD_BYTES:
+        if np.prod(shape) <= _HELD_BYTES:
             pixels = np.empty(shape, np.uint8)
         else:
             with tempfile.TemporaryFile() as file:
@@ -130,9 +133,9 @@ def _pixels(seen: Scanned | ImageError) -> Bytes:
 def _holding(preprocesses: Sequence[Preprocess], count: int) -> dict[Preprocess, Bytes]:
     held: dict[Preprocess, Bytes] = {}
     room = _HELD_BYTES
-    for preprocess in sorted(dict.fromkeys(preprocesses), key=lambda p: p.width * p.height):
-        room -= count * preprocess.height * preprocess.width * 3
-        if room >= 0:
+    for preprocess in dict.fromkeys(preprocesses):
+        if (size := count * preprocess.height * preprocess.width * 3) <= room:
+            room -= size
             held[preprocess] = np.empty((count, preprocess.height, preprocess.width, 3), np.uint8)
     return held
 

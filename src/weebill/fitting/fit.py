@@ -1,17 +1,21 @@
 """The whole job: read the data, try the recipes, keep the best model."""
 
 import math
-import time as clock
 from collections.abc import Callable
+from contextlib import nullcontext
+from time import monotonic
 from typing import TypeVar
 
 from weebill.errors import DataError
 from weebill.fitting import recipes
 from weebill.fitting.budget import Budget
+from weebill.fitting.clock import Clock
+from weebill.fitting.cluster import cluster
 from weebill.fitting.dataset import Dataset
 from weebill.fitting.fitted import Fitted, check_nothing_is_lost, checked_destination
-from weebill.fitting.job import Recipe, Sketch
+from weebill.fitting.job import Brief, Recipe, Sketch
 from weebill.fitting.search import Search
+from weebill.fitting.workers import Workers
 from weebill.images import UNKNOWN, Source
 from weebill.model.file import AnyPath
 from weebill.model.gallery import Gallery, gallery_beside
@@ -35,6 +39,8 @@ def fit(
     backbone: str | None = None,
     keep_images: bool | None = None,
     replaces: AnyPath | None = None,
+    ray: str | None = None,
+    started: float | None = None,
     progress: Progress = SILENT,
 ) -> Fitted:
     """Fit a model to labelled images; `save` then writes it.
@@ -43,9 +49,10 @@ def fit(
     seconds. `slowdown` is how many times slower than this machine the device is.
 
     `replaces` names the model that this one will be saved over: images that were removed or
-    relabelled in its gallery are then not learned from.
+    relabelled in its gallery are then not learned from. `ray` is a cluster's HOST:PORT. `time`
+    counts from this call, or from `started`, on `time.monotonic`.
     """
-    started = clock.monotonic()
+    started = monotonic() if started is None else started
     if not 0 < slowdown < math.inf:
         raise DataError(f"the slowdown is {slowdown}; it must be a positive number")
     latency_ms = _parsed(max_latency, parse_milliseconds)
@@ -58,24 +65,23 @@ def fit(
         slowdown,
     )
     statements = _statements(replaces)
-    chosen = recipes.choose(recipe, budget.seconds is not None, progress)
-    collection = load_images(*data).for_fitting()
-    if not collection:
-        raise DataError("the data has only a test split, which plays no part in fitting")
-    for problem in collection.problems:
-        progress.warn(problem)
-    sketch = Sketch(
-        len(collection), len({*collection.labels} - {UNKNOWN}), *collection.typical_size()
-    )
-    entrants = {name: (entry, entry.preprocess(sketch, budget)) for name, entry in chosen.items()}
-    inputs = [preprocess for _, preprocess in entrants.values()]
-    dataset = Dataset(collection, inputs, keep_images is not False, statements, progress)
-    progress.say(f"{len(dataset.labels):,} images in {len(dataset.classes)} classes")
-    if replaces is not None:
-        check_nothing_is_lost(replaces, dataset.classes)
-    search = Search(entrants, dataset, budget, started, seed, backbone, progress)
-    best = search.run()
-    return Fitted(best, search.tried, dataset, keep_images, search.interrupted, progress)
+    chosen = recipes.choose(recipe)
+    clock = Clock(progress, started)
+    with cluster(ray, clock) if ray else nullcontext(Workers()) as workers:
+        collection = load_images(*data).for_fitting()
+        if not collection:
+            raise DataError("the data has only a test split, which plays no part in fitting")
+        for problem in collection.problems:
+            progress.warn(problem)
+        classes = len({*collection.labels} - {UNKNOWN})
+        sketch = Sketch(len(collection), classes, *collection.typical_size())
+        search = Search(chosen, Brief(sketch, budget, seed, clock, backbone), clock, workers)
+        dataset = Dataset(collection, search.inputs, keep_images is not False, statements, clock)
+        progress.say(f"{len(dataset.labels):,} images in {len(dataset.classes)} classes")
+        if replaces is not None:
+            check_nothing_is_lost(replaces, dataset.classes)
+        best, tried, interrupted = search.run(dataset)
+    return Fitted(best, tried, dataset, keep_images, interrupted, progress)
 
 
 def _parsed(amount: Amount | None, parse: Callable[[Amount], T]) -> T | None:

@@ -11,6 +11,7 @@ from weebill.device.evaluation import TierScore, summarise
 from weebill.errors import DataError, GalleryError, ModelFileError
 from weebill.fitting.assembly import Assembled
 from weebill.fitting.dataset import Dataset
+from weebill.fitting.standings import Tried
 from weebill.images import UNKNOWN
 from weebill.images.files import printable
 from weebill.model import enrolment
@@ -26,7 +27,7 @@ from weebill.progress import Progress
 @dataclass(frozen=True, repr=False)
 class Fitted:
     _assembled: Assembled
-    _tried: Sequence[Assembled]
+    tried: Sequence[Tried]
     _dataset: Dataset
     _keep_images: bool | None  # None leaves it as the gallery has it
     _interrupted: bool
@@ -81,8 +82,7 @@ class Fitted:
         result = summarise(
             self._assembled.held_out, scores, dataset.classes, [], dataset.duplicates
         )
-        rivals = [tried.model for tried in self._tried if tried is not self._assembled]
-        write_report(path, self.model, result, "held-out", rivals)
+        write_report(path, self.model, result, "held-out", self.tried)
 
     def _records(self) -> Iterator[Record]:
         now = time.time()

@@ -4,17 +4,15 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-import numpy as np
-
 from weebill.compress import Compressed
 from weebill.compress.export import exported
 from weebill.errors import DataError
 from weebill.fitting.budget import deflated_bytes, stage_allowance
-from weebill.fitting.job import Chain, Job, Recipe
+from weebill.fitting.costs import feature_widths
+from weebill.fitting.job import Chain, Job, Plan, Recipe
 from weebill.fitting.own_graph import Input, as_stage, read_graph
 from weebill.images import Preprocess
 from weebill.model.file import AnyPath
-from weebill.model.sessions import Stage as Session
 from weebill.nets.backbones import Pixels
 from weebill.nets.nested import Stage
 
@@ -74,20 +72,17 @@ def _recipe(preprocess: Preprocess, stages_with: Callable[[int], list[bytes]]) -
     def build(job: Job) -> Chain:
         for bits in _BITS:
             stages = stages_with(bits)
-            allowance = stage_allowance(job.budget, _widths(stages, job), len(job.classes))
+            allowance = stage_allowance(job.budget, _widths(stages, preprocess), len(job.classes))
             if allowance is None or deflated_bytes(stages) <= allowance:
                 break
         job.progress.say("Held-out accuracy is too high if the network has learned from this data")
         return Chain(stages)
 
-    return Recipe(lambda sketch, budget: preprocess, build, trains=False)
+    return Recipe(lambda brief: [Plan(preprocess, build)], trains=False)
 
 
-def _widths(stages: Sequence[bytes], job: Job) -> list[int]:
-    widths, inputs = [], [np.array(job.pixels[:1])]
-    for stage in stages:
-        features, *inputs = Session(stage).run(inputs)
-        widths.append(features.shape[1])
+def _widths(stages: Sequence[bytes], preprocess: Preprocess) -> list[int]:
+    widths = feature_widths(stages, preprocess)
     if max(widths) > _MOST_FEATURES:
         raise DataError(
             f"the network puts out {max(widths):,} features, and the limit is {_MOST_FEATURES:,}: "

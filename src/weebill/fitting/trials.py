@@ -77,7 +77,7 @@ class Trial:
 
     def _likeness(self, blanks: Floats, columns: int) -> Floats:
         directions = unit(self.head.projection(blanks)[:, 1:columns])
-        likeness = unit(self._queries[:, 1:columns]) @ directions.T
+        likeness: Floats = unit(self._queries[:, 1:columns]) @ directions.T
         return likeness * (likeness > self.on_device(columns).best_similarity[:, None])
 
 

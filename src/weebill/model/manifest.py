@@ -224,7 +224,8 @@ def _tier(fields: dict[str, Any]) -> Tier:
 def _notes(notes: dict[str, Any]) -> dict[str, Any]:
     """Free in form, but for those that weebill reads itself."""
     whole(notes.get("base_memory_bytes", 0))
-    real(notes.get("budget", {}).get("size") or 0, 0, math.inf)
+    for limit in notes.get("budget", {}).values():
+        real(limit or 0, 0, math.inf)
     level: list[Any] = [notes]
     for _ in range(_DEEPEST_NOTE):
         nests = (v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list))

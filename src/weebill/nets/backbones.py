@@ -28,11 +28,6 @@ def load_backbone(name: str = DEFAULT_BACKBONE, **options: object) -> Any:
         ) from error
 
 
-def untrained_backbone() -> Any:
-    """The default network's shape, for measuring."""
-    return _timm().create_model(DEFAULT_BACKBONE).eval()
-
-
 def _timm() -> ModuleType:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the hub's client reads it on import
     return import_module("timm")

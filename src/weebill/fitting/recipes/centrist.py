@@ -3,31 +3,46 @@
 import numpy as np
 
 from weebill.fitting.budget import Budget, deflated_bytes, stage_allowance
-from weebill.fitting.job import Chain, Job, Recipe, Sketch
+from weebill.fitting.costs import feature_widths, inputs_that_fit
+from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
 from weebill.images import Preprocess
 from weebill.methods.descriptors.pact import SpatialPACT
+from weebill.model.arrays import Bytes
 
+_SIDES = (256, 128, 64, 32)
 _COMPONENTS = (40, 20, 10, 4)
 _SMALLEST_SIDE = 16  # pixels; a histogram of fewer is mostly noise
 _MOST_SCALES = 3
 
 
-def _preprocess(sketch: Sketch, budget: Budget) -> Preprocess:
-    return sketch.input_size(min(256, max(2 * _SMALLEST_SIDE, sketch.side)))
+def _plans(brief: Brief) -> list[Plan]:
+    sketch, budget = brief.sketch, brief.budget
+
+    def stages_at(size: Preprocess) -> list[bytes]:
+        noise = np.random.default_rng(0).integers(0, 256, (2, size.height, size.width, 3), np.uint8)
+        return _stages(noise, sketch.classes, budget)
+
+    inputs = sketch.input_sizes(min(side, max(_SIDES[-1], sketch.side)) for side in _SIDES)
+    fitting = inputs_that_fit(inputs, stages_at, sketch.classes, budget) or inputs[-1:]
+    return [Plan(size, _build) for size in fitting]
+
+
+def _stages(pixels: Bytes, classes: int, budget: Budget) -> list[bytes]:
+    height, width = pixels.shape[1:3]
+    scales = int(np.clip(np.log2(min(width, height) / _SMALLEST_SIDE) + 1, 1, _MOST_SCALES))
+    coloured = any(np.diff(image).any() for image in pixels)
+    descriptor = SpatialPACT((width, height), levels=1, scales=scales, sobel=True, colour=coloured)
+    for components in _COMPONENTS:
+        stages = [descriptor.set_params(n_components=components).fit(pixels).graph()]
+        widths = feature_widths(stages, Preprocess(width, height))
+        allowance = stage_allowance(budget, widths, classes)
+        if allowance is None or deflated_bytes(stages) <= allowance:
+            break
+    return stages
 
 
 def _build(job: Job) -> Chain:
-    height, width = job.pixels.shape[1:3]
-    scales = int(np.clip(np.log2(min(width, height) / _SMALLEST_SIDE) + 1, 1, _MOST_SCALES))
-    coloured = any(np.diff(image).any() for image in job.pixels)
-    descriptor = SpatialPACT((width, height), levels=1, scales=scales, sobel=True, colour=coloured)
-    for components in _COMPONENTS:
-        descriptor.set_params(n_components=components).fit(job.pixels)
-        widths = [descriptor.transform(job.pixels[:1]).shape[1]]
-        allowance = stage_allowance(job.budget, widths, len(job.classes))
-        if allowance is None or deflated_bytes([descriptor.graph()]) <= allowance:
-            break
-    return Chain([descriptor.graph()])
+    return Chain(_stages(job.pixels, len(job.classes), job.budget))
 
 
-RECIPE = Recipe(_preprocess, _build, trains=False)
+RECIPE = Recipe(_plans, trains=False)

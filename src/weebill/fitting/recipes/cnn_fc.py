@@ -1,9 +1,10 @@
 """Lightweight CNN-FC (Zhou, Dai and Wang, 2019), trained as in its paper: balanced, with SGD."""
 
-from weebill.fitting.budget import Budget
-from weebill.fitting.job import Chain, Job, Recipe, Sketch
+from collections.abc import Iterator
+
+from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Packing
+from weebill.fitting.recipes.sizing import Packing, plans_that_fit
 from weebill.images import Preprocess
 from weebill.nets.architectures import SIDE, create_network
 from weebill.nets.augment import PAPER
@@ -16,16 +17,19 @@ PACKING = Packing(planned_bits=2)
 _BETAS = (256, 128, 64, 32, 16)
 
 
-def _preprocess(sketch: Sketch, budget: Budget) -> Preprocess:
-    return Preprocess(SIDE, SIDE)
+def _plans(brief: Brief) -> Iterator[Plan]:
+    networks = ((f"beta {beta}", _network(beta, brief)) for beta in _BETAS)
+    return plans_that_fit(networks, [Preprocess(SIDE, SIDE)], PACKING, brief, _build)
 
 
-def _build(job: Job) -> Chain:
-    classifiers = (create_network("cnn-fc", len(job.classes), beta=beta) for beta in _BETAS)
-    networks = (NestedNetwork.of(each.features, each.head) for each in classifiers)
-    with seeded(job.seed):
-        network = PACKING.first_that_fits(networks, job)
+def _network(beta: int, brief: Brief) -> NestedNetwork:
+    with seeded(brief.seed):
+        classifier = create_network("cnn-fc", brief.sketch.classes, beta=beta)
+    return NestedNetwork.of(classifier.features, classifier.head)
+
+
+def _build(network: NestedNetwork, job: Job) -> Chain:
     return learn(job, COURSE, PACKING, network, NestedLoss())
 
 
-RECIPE = Recipe(_preprocess, _build)
+RECIPE = Recipe(_plans)

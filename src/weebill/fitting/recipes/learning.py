@@ -1,7 +1,9 @@
 """How the recipes that train a network do so, from batches to exported stages."""
 
+import copy
 import hashlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weebill import compress
-from weebill.fitting.job import Chain, Job
-from weebill.fitting.recipes.sizing import Packing
+from weebill.fitting.job import Chain, Job, Unfinished
+from weebill.fitting.recipes.sizing import Fitting, Packing
 from weebill.nets.augment import Augmentation
 from weebill.nets.batches import ImageBatches
 from weebill.nets.nested import NestedNetwork
@@ -61,64 +63,101 @@ class Course:
 
 
 def learn(job: Job, course: Course, packing: Packing, network: NestedNetwork, loss: Loss) -> Chain:
-    """Train on `job.train`, keep those stages to be judged, and then go on with every image."""
-    first_file, second_file = _checkpoints(job, course, network, loss)
-    began, share = time.monotonic(), 1 - _REFIT_SHARE if len(job.held_out) else 1
-    if size := packing.size_to_reach(network, job):
-        share -= _COMPRESSING_SHARE
-    batches = course.batches(job, job.train, job.seed)
-    probe = _Probe(job, network, batches)
-    run = train(
-        network,
-        batches,
-        loss,
-        course.schedule(job, share, began),
-        seed=job.seed,
-        after_step=probe,
-        checkpoint=first_file,
-        progress=job.progress,
-    )
-    job.progress.say(
-        f"Trained for {run.steps / len(batches):.1f} epochs in {run.seconds:.0f} s, "
-        f"{run.network_seconds / run.seconds:.0%} of it in forward and backward passes"
-    )
-    probe(run)  # a finished run that was only loaded has taken no step
-    job.progress.say(
-        f"Of {len(job.classes)} classes, {batches.mirror.sum()} keep their label in a mirror "
-        f"and {batches.hue.sum()} in another hue"
-    )
-
-    def retraining(share: float) -> Schedule:
-        return replace(course.schedule(job, share, began), rate=_REFIT_RATE * course.rate)
-
-    if size:
-        schedule = retraining(_COMPRESSING_SHARE)
-        data = compress.Data(batches, job.held_out, schedule, loss, progress=job.progress)
-        small = compress.to_size(network, data, size)
-    stages, trial_stages = small.stages if size else packing.export(network, job), None
-
-    if len(job.held_out):
-        everything = course.batches(job, np.concatenate([job.train, job.held_out]), job.seed + 1)
-        everything.mirror, everything.hue = batches.mirror, batches.hue
-        if size:
-            data = replace(data, batches=everything, schedule=retraining(_REFIT_SHARE))
-            stages, trial_stages = compress.to_size(small, data, size).stages, stages
-        else:
-            train(
-                network,
-                everything,
-                loss,
-                retraining(_REFIT_SHARE),
-                seed=job.seed,
-                checkpoint=second_file,
-                progress=job.progress,
-                description="Training on every image",
-            )
-            stages, trial_stages = packing.export(network, job), stages
-
-    for file in filter(None, (first_file, second_file)):
+    """Train a copy on `job.train`, keep those stages to be judged, then go on with every image."""
+    learner = _Learner(job, course, packing, copy.deepcopy(network), loss)
+    try:
+        stages = learner.train()
+    except KeyboardInterrupt:
+        raise Unfinished(learner.chain(learner.export())) from None
+    chain = learner.chain(stages)
+    if learner.refits:
+        try:
+            chain = replace(chain, stages=learner.refit(), trial_stages=stages)
+        except KeyboardInterrupt:
+            raise Unfinished(chain) from None
+    for file in filter(None, learner.checkpoints):
         file.unlink(missing_ok=True)
-    return Chain(stages, trained=True, trial_stages=trial_stages, ordered=packing.ordered)
+    return chain
+
+
+class _Learner:
+    def __init__(
+        self, job: Job, course: Course, packing: Packing, network: NestedNetwork, loss: Loss
+    ) -> None:
+        self.checkpoints = _checkpoints(job, course, network, loss)
+        self.refits = job.final and len(job.held_out) > 0
+        self._job, self._course, self._packing, self._loss = job, course, packing, loss
+        self._fitting = Fitting(network, job.preprocess, len(job.classes), job.budget)
+        self._began, self._size = time.monotonic(), packing.size_to_reach(self._fitting)
+        self._batches = course.batches(job, job.train, job.seed)
+
+    def chain(self, stages: Sequence[bytes]) -> Chain:
+        return Chain(stages, trained=True, ordered=self._packing.ordered)
+
+    def export(self) -> list[bytes]:
+        return self._packing.export(self._fitting)
+
+    def train(self) -> Sequence[bytes]:
+        job, batches, network = self._job, self._batches, self._fitting.network
+        share = 1 - _REFIT_SHARE * self.refits - _COMPRESSING_SHARE * bool(self._size)
+        probe = _Probe(job, network, batches)
+        run = train(
+            network,
+            batches,
+            self._loss,
+            self._course.schedule(job, share, self._began),
+            seed=job.seed,
+            after_step=probe,
+            checkpoint=self.checkpoints[0],
+            progress=job.progress,
+        )
+        probe(run)  # a finished run that was only loaded has taken no step
+        if job.final:
+            job.progress.say(
+                f"Trained for {run.steps / len(batches):.1f} epochs in {run.seconds:.0f} s, "
+                f"{run.network_seconds / run.seconds:.0%} of it in forward and backward passes"
+            )
+            job.progress.say(
+                f"Of {len(job.classes)} classes, {batches.mirror.sum()} keep their label in a "
+                f"mirror and {batches.hue.sum()} in another hue"
+            )
+        if not self._size:
+            return self.export()
+        self._small = self._compressed(network, batches, _COMPRESSING_SHARE, self._size)
+        return self._small.stages
+
+    def refit(self) -> Sequence[bytes]:
+        job = self._job
+        batches = self._course.batches(job, np.append(job.train, job.held_out), job.seed + 1)
+        batches.mirror, batches.hue = self._batches.mirror, self._batches.hue
+        if self._size:
+            return self._compressed(self._small, batches, _REFIT_SHARE, self._size).stages
+        train(
+            self._fitting.network,
+            batches,
+            self._loss,
+            self._retraining(_REFIT_SHARE),
+            seed=job.seed,
+            checkpoint=self.checkpoints[1],
+            progress=job.progress,
+            description="Training on every image",
+        )
+        return self.export()
+
+    def _compressed(
+        self,
+        network: NestedNetwork | compress.Compressed,
+        batches: ImageBatches,
+        share: float,
+        size: int,
+    ) -> compress.Compressed:
+        job, schedule = self._job, self._retraining(share)
+        data = compress.Data(batches, job.held_out, schedule, self._loss, progress=job.progress)
+        return compress.to_size(network, data, size)
+
+    def _retraining(self, share: float) -> Schedule:
+        schedule = self._course.schedule(self._job, share, self._began)
+        return replace(schedule, rate=_REFIT_RATE * self._course.rate)
 
 
 class _Probe:

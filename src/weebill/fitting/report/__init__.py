@@ -14,6 +14,7 @@ from scipy.stats import binomtest
 from weebill.device.evaluation import Evaluation, Row
 from weebill.errors import DataError, ImageError
 from weebill.fitting.report import charts
+from weebill.fitting.standings import Tried
 from weebill.images import UNKNOWN, Collection, Preprocess
 from weebill.model.atomic import replacing
 from weebill.model.file import AnyPath, Model
@@ -26,7 +27,7 @@ _THUMBNAIL = Preprocess(160, 160)
 
 
 def write_report(
-    path: AnyPath, model: Model, result: Evaluation, kind: str, rivals: Sequence[Model] = ()
+    path: AnyPath, model: Model, result: Evaluation, kind: str, tried: Sequence[Tried] = ()
 ) -> None:
     """`kind` names the images that `result` is of: "test" or "held-out"."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
@@ -48,9 +49,10 @@ def write_report(
         ),
         trade_offs="".join(
             _image(chart, "svg+xml", "Accuracy against a cost")
-            for chart in charts.trade_offs(model, result, rivals)
+            for chart in charts.trade_offs(model, result, tried)
         ),
         tiers=_tier_rows(model, result),
+        candidates=_candidates(tried),
         matrix=_image(charts.confusion_matrix(result, names), "svg+xml", "Confusion matrix"),
         classes=_rows(
             [
@@ -90,6 +92,25 @@ def _tier_rows(model: Model, result: Evaluation) -> str:
         ]
         for number, (tier, score) in enumerate(zip(model.manifest.tiers, result.tiers, strict=True))
     )
+
+
+def _candidates(tried: Sequence[Tried]) -> str:
+    if len(tried) < 2:
+        return ""
+    rows = _rows(
+        [
+            charts.letter(number),
+            each.name,
+            each.fate + ": chosen" * each.chosen,
+            "" if each.accuracy is None else f"{each.accuracy:.1%}",
+            "" if each.weight_bytes is None else show_bytes(each.weight_bytes),
+            "" if each.latency_ms is None else f"{each.latency_ms:.2f} ms",
+        ]
+        for number, each in enumerate(tried)
+    )
+    titles = "", "Candidate", "How far it came", "Held out", "Weights", "Latency"
+    header = "".join(f"<th>{title}</th>" for title in titles)
+    return f'<h2>Candidates</h2><div class="scrolls"><table><tr>{header}</tr>{rows}</table></div>'
 
 
 def _rows(rows: Iterable[Sequence[object]]) -> str:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from string import ascii_letters
 
 import numpy as np
 from matplotlib.colors import PowerNorm
@@ -15,39 +16,37 @@ from matplotlib.ticker import (
 )
 
 from weebill.device.evaluation import Evaluation
+from weebill.fitting.standings import Tried
 from weebill.model.file import Model
-from weebill.model.manifest import Tier
 from weebill.units import show_bytes
 
 _CHOSEN, _RIVAL = "#1f6f4a", "#8a8f98"
-_COSTS: list[tuple[str, Callable[[Tier], float], Callable[[float], str]]] = [
-    ("Weights", lambda tier: tier.weight_bytes, show_bytes),
-    ("Latency", lambda tier: tier.latency_ms, "{:g} ms".format),
-    ("Uplink", lambda tier: tier.code_bytes, "{:g} B".format),
+_COSTS: list[tuple[str, str, Callable[[float], str]]] = [
+    ("Weights", "weight_bytes", show_bytes),
+    ("Latency", "latency_ms", "{:g} ms".format),
+    ("Uplink", "code_bytes", "{:g} B".format),
 ]
 
 
-def trade_offs(model: Model, result: Evaluation, rivals: Sequence[Model]) -> list[bytes]:
+def letter(number: int) -> str:
+    """Candidates go by letter, as tiers go by number."""
+    return ascii_letters[number % len(ascii_letters)]
+
+
+def trade_offs(model: Model, result: Evaluation, tried: Sequence[Tried]) -> list[bytes]:
     """Accuracy against each cost, as SVG. Against the uplink it is the code's accuracy."""
     charts = []
     for title, cost, show in _COSTS:
         key = "code_accuracy" if title == "Uplink" else "accuracy"
         figure = Figure((3.8, 3), layout="constrained")
         axes = figure.subplots()
-        for rival in rivals:
-            points = [(cost(t), getattr(t, key) or 0) for t in rival.manifest.tiers]
-            axes.plot(*zip(*points, strict=True), ".", color=_RIVAL)
-            axes.annotate(
-                rival.name,
-                points[-1],
-                (0, -11),
-                textcoords="offset points",
-                color=_RIVAL,
-                size=8,
-                ha="right",
-            )
+        for number, rival in enumerate(tried):
+            x, y = getattr(rival, cost), getattr(rival, key)
+            if None not in (x, y) and not rival.chosen:
+                axes.plot(x, y, ".", color=_RIVAL)
+                axes.text(x, y, f" {letter(number)}", color=_RIVAL, size=8, va="center")
         pairs = zip(model.manifest.tiers, result.tiers, strict=True)
-        points = [(cost(tier), getattr(score, key)) for tier, score in pairs]
+        points = [(getattr(tier, cost), getattr(score, key)) for tier, score in pairs]
         axes.plot(*zip(*points, strict=True), "o" if title == "Uplink" else "o-", color=_CHOSEN)
         for number, point in enumerate(points):
             offset = 0, -12 if number % 2 else 6

@@ -1,0 +1,94 @@
+"""What stages would cost as a model, measured before any time goes into fitting them."""
+
+import statistics
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from weebill.device.measuring import work_clock
+from weebill.fitting.budget import (
+    FEWEST_COLUMNS,
+    Budget,
+    Cost,
+    deflated_bytes,
+    plan_columns,
+)
+from weebill.fitting.exits import ExitFeatures, fit_exit
+from weebill.fitting.features import Describer
+from weebill.fitting.heads import LONGEST_SENT, HeadPlan
+from weebill.fitting.packaging import Package, measured
+from weebill.images import Preprocess
+from weebill.model.file import Model
+from weebill.model.matching import TOP, Rules
+from weebill.model.tiers import load_tier
+
+# Timings wander, and a plan must leave room for the check of the finished file.
+_LATENCY_MARGIN, _MEMORY_MARGIN = 1.09, 1.1
+_TIMED_SECONDS, _FEWEST_CALLS = 0.03, 15
+
+
+def forecast(stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget) -> Cost:
+    """Latency and, if it is limited, memory: both with a margin."""
+    model = _stand_in(stages, preprocess, classes, budget)
+    memory = measured(model).manifest.tiers[-1].memory_bytes if budget.memory else 0
+    return Cost(0, _LATENCY_MARGIN * _timed(model), round(_MEMORY_MARGIN * memory))
+
+
+def latency_ms(
+    stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget
+) -> float:
+    return _timed(_stand_in(stages, preprocess, classes, budget))
+
+
+def inputs_that_fit(
+    inputs: Sequence[Preprocess],
+    stages_at: Callable[[Preprocess], Sequence[bytes]],
+    classes: int,
+    budget: Budget,
+) -> Sequence[Preprocess]:
+    """Of `inputs`, which run from the largest down, those that keep latency and memory."""
+
+    def fits(preprocess: Preprocess) -> bool:
+        return not budget.refusal(forecast(stages_at(preprocess), preprocess, classes, budget))
+
+    if not (budget.latency_ms or budget.memory) or fits(inputs[0]):
+        return inputs
+    return inputs[bisect_left(inputs, True, lo=1, key=fits) :]
+
+
+def feature_widths(stages: Sequence[bytes], preprocess: Preprocess) -> list[int]:
+    frame = np.zeros((1, preprocess.height, preprocess.width, 3), np.uint8)
+    return [features.shape[1] for features in Describer(stages)(frame)]
+
+
+def _stand_in(
+    stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget
+) -> Model:
+    """A real model of random classes: matching takes as long as small stages do."""
+    widths = feature_widths(stages, preprocess)
+    room = (budget.size or np.inf) - deflated_bytes(stages)
+    columns = plan_columns(widths, classes, False, room, max(widths))
+    labels, names = np.arange(2 * classes) % classes, [*map(str, range(classes))]
+    generator = np.random.default_rng(0)
+    features = [generator.standard_normal((len(labels), width), np.float32) for width in widths]
+    exits = []
+    for number, each in enumerate(features):
+        plan = HeadPlan(columns[number] if columns else FEWEST_COLUMNS, 0, None)
+        given = ExitFeatures(each, each, each[:1])
+        exits.append(fit_exit(number, given, labels, names, [], plan, [LONGEST_SENT], None))
+    package = Package(preprocess, stages, exits, {})
+    return package.model("a stand-in", [names[label] for label in labels], package.codes(features))
+
+
+def _timed(model: Model) -> float:
+    manifest = model.manifest
+    tier, rules = load_tier(model, len(manifest.tiers) - 1), Rules(manifest, model.classes)
+    shape = 1, manifest.preprocess.height, manifest.preprocess.width, 3
+    frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    seconds: list[float] = []
+    while len(seconds) < _FEWEST_CALLS or sum(seconds) < _TIMED_SECONDS:
+        started = work_clock()
+        tier.outcome(frame, rules, early_exit=False, top=TOP, excluded=None)
+        seconds.append(work_clock() - started)
+    return 1000 * statistics.median(seconds)
