@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from weebill.errors import DataError
+from weebill.errors import DataError, ModelFileError
 from weebill.model.arrays import Bytes, Flags, Floats
 from weebill.model.file import Model, reading
 from weebill.model.manifest import Manifest, columns_member, stage_member
@@ -27,18 +27,22 @@ class LoadedTier:
     projections: tuple[Projection, ...]
     exit_tiers: tuple[int, ...]  # the tier that answers at each exit
 
+    @property
+    def batch_size(self) -> int:
+        return batch_size(self.manifest.preprocess.width, self.manifest.preprocess.height)
+
     def embeddings(self, pixels: Bytes) -> Iterator[Floats]:
         """Exit by exit; a stage runs only when its exit is asked for."""
         inputs: list[NDArray[Any]] = [pixels]
         for stage, projection in zip(self.stages, self.projections, strict=True):
-            features, *inputs = stage.run(inputs)
+            features, *inputs = _run(stage, inputs)
             yield projection(features)
 
     def embedding(self, pixels: Bytes) -> Floats:
         """At this tier's own exit."""
         inputs: list[NDArray[Any]] = [pixels]
         for stage in self.stages:
-            features, *inputs = stage.run(inputs)
+            features, *inputs = _run(stage, inputs)
         return self.projections[-1](features)
 
     def answers(
@@ -56,7 +60,7 @@ class LoadedTier:
         waiting: Sequence[int] = range(len(pixels))
         inputs: list[NDArray[Any]] = [pixels]
         for stage, projection, tier in self._steps[early_exit]:
-            features, *inputs = stage.run(inputs)
+            features, *inputs = _run(stage, inputs)
             if projection is None:
                 continue
             embeddings = projection(features)
@@ -104,6 +108,15 @@ class LoadedTier:
         )
 
 
+def _run(stage: Stage, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """A graph that loses or adds rows would give one image another's answer."""
+    outputs, rows = stage.run(inputs), inputs[0].shape[:1]
+    is_matrix = outputs[0].ndim == 2 and outputs[0].dtype == np.float32
+    if not is_matrix or any(output.shape[:1] != rows for output in outputs):
+        raise ModelFileError("a stage gives no row of float32 features for each image: fit again")
+    return outputs
+
+
 def load_tier(
     model: Model,
     number: int,
@@ -143,7 +156,7 @@ def load_tier(
         # The first call is slow (minutes, with TensorRT), and shows stages that don't fit together.
         # An accelerator prepares again for a batch outside those it has seen, so it sees both ends.
         width, height = manifest.preprocess.width, manifest.preprocess.height
-        most = 1 if provider_names(providers) == [*CPU] else batch_size(width, height)
+        most = 1 if provider_names(providers) == [*CPU] else result.batch_size
         with reading(model.name):
             for count in {1, most}:
                 list(result.embeddings(np.zeros((count, height, width, 3), np.uint8)))
