@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := src tests benchmarks examples
+CODE := src tests benchmarks examples fuzz .ci
 
 .PHONY: demo test lint
 

@@ -14,7 +14,7 @@ from scipy.stats import entropy
 
 from weebill import compress
 from weebill.compress.codings import Coding, ProductQuantized, Rounded, Shared
-from weebill.compress.decoders import Decoder
+from weebill.compress.decoders import Decoder, gaps_and_values
 from weebill.compress.export import encode, trace
 from weebill.compress.integers import Calibrated
 from weebill.compress.running import run_stages
@@ -48,6 +48,12 @@ def test_pruned_rounded_and_shared_weights_come_back_exactly(shape, density, see
     entries = (levels + 128) * mask
     weight = torch.from_numpy(np.append(0, random.normal(size=255))).float()[entries]
     np.testing.assert_array_equal(decoded(Shared(mask, entries.int(), 256), weight), weight)
+
+
+@given(st.integers(1, 2000), densities, seeds)
+def test_gaps_add_up_to_the_size_that_is_allocated(size, density, seed):
+    gaps, _ = gaps_and_values(np.random.default_rng(seed).random(size) < density)
+    assert gaps.sum() == size
 
 
 @given(shapes, st.integers(1, 4), st.sampled_from([2, 7, 256]), seeds)

@@ -131,6 +131,14 @@ def test_unusable_codes_are_refused_and_the_connection_goes_on(server, client, c
         assert ask(link, code).answer.label == LABELS[0]
 
 
+def test_text_that_is_not_utf8_is_refused_like_any_text_and_not_logged(server):
+    with websocket(server) as link, pytest.raises(ConnectionClosed) as closed:
+        link.send(b"\xff", text=True)
+        link.recv(60)
+    assert closed.value.rcvd.code == 1003
+    assert "Traceback" not in server.log
+
+
 @pytest.mark.parametrize(
     ("message", "close_code"),
     [
