@@ -13,8 +13,9 @@ import onnx
 import weebill
 from fuzz.mutations import damaged_bytes, damaged_json
 from weebill.cli.recognition import inspect
+from weebill.errors import ModelFileError
 from weebill.model import wire
-from weebill.model.file import CLASSES, MANIFEST
+from weebill.model.file import CLASSES, MANIFEST, open_model
 from weebill.model.manifest import Member
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (3, 20, 30, 3), np.uint8)
@@ -118,6 +119,10 @@ def _read(path, content):
         _use(recognizer)
     if len(content) % 8 == 0:  # writing is slow
         weebill.enroll(path, "quince", FRAMES[2])
+        try:
+            open_model(path).close()
+        except ModelFileError as error:
+            raise AssertionError("enrolling left a file that can't be opened") from error
 
 
 def _use(recognizer):

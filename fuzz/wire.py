@@ -121,8 +121,7 @@ def _read_classes(model, content):
     with reading("server"):
         classes = Classes.from_bytes(content, model.manifest.widths)
     embeddings = np.ones((2, 1, model.manifest.widths[0]), np.float32)
-    grown = classes.updated(["quince"], embeddings)
-    for each in classes, Classes.from_bytes(grown.to_bytes(), model.manifest.widths):
+    for each in classes, classes.updated(["quince"], embeddings):
         verdicts = Rules(model.manifest, each).judge_tier(0, embeddings[0])
         check_answers(each, *answers(verdicts, each.names, 0, 5))
 

@@ -134,6 +134,15 @@ def test_a_stage_that_cannot_load_prints_nothing(model, capsys):
     assert not capsys.readouterr().out
 
 
+def test_enrolling_past_a_limit_keeps_the_file(model):
+    model.with_suffix(".gallery").unlink()
+    rewrite(model, in_classes("revision", lambda _: 2**62))
+    before = model.read_bytes()
+    with pytest.raises(ModelFileError, match="not a whole number"):
+        weebill.enroll(model, "gold-cross", draw("gold-cross", 0))
+    assert model.read_bytes() == before
+
+
 def test_no_note_is_needed(model, capsys):
     rewrite(model, lambda manifest, _: manifest["notes"].clear())
     inspect(model)

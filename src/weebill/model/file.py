@@ -48,6 +48,8 @@ class Model:
 
     def to_bytes(self) -> bytes:
         contents = {MANIFEST: self.manifest.to_bytes(), CLASSES: self.classes.to_bytes()}
+        with reading(self.name):  # a file that can't be opened must never replace one that can
+            Classes.from_bytes(contents[CLASSES], self.manifest.widths)
         return zipped(contents | {name: self.member(name) for name in self.manifest.members})
 
     def save(self, path: AnyPath) -> None:
