@@ -16,6 +16,7 @@ NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 LARGEST_FRACTION = 1.5
 
 _BOX_LINE = re.compile(r"\s*\d+(\s+[-+.\deE]+){4}")
+_POINTS_SHAPE = re.compile(r"^kpt_shape *:", re.MULTILINE)
 _NAMES_BLOCK = re.compile(r"^names *:(.*(?:\n(?:[-\s#\]}].*)?$)*)", re.MULTILINE)
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"\\]|\\.)*\""""
 _FLOW_ITEM = re.compile(rf"#.*|(?:(\d+) *: *)?({_QUOTED}|[^\s,\[\]{{}}](?:(?! #)[^,\[\]{{}}])*)")
@@ -50,7 +51,7 @@ def label_files(tree: Tree, images: list[str]) -> dict[str, str]:
 
 
 def read_yolo(tree: Tree, images: list[str], labels: dict[str, str]) -> Iterator[Example]:
-    names = _class_names(tree)
+    names, has_points = _class_names(tree), _has_key_points(tree)
     if not names:
         tree.problems.append(
             f"{tree.location}: no data.yaml or classes.txt names the classes, so they are numbered"
@@ -73,7 +74,7 @@ def read_yolo(tree: Tree, images: list[str], labels: dict[str, str]) -> Iterator
             if not line.strip():
                 continue
             try:
-                label, box = _parse(line, size, names)
+                label, box = _parse(line, size, names, has_points)
             except DataError as error:
                 tree.problems.append(f"{tree.name(labels[image])}, line {number}: skipped: {error}")
             else:
@@ -81,7 +82,7 @@ def read_yolo(tree: Tree, images: list[str], labels: dict[str, str]) -> Iterator
     tree.note_skipped(boxless, "no boxes are given")
 
 
-def _parse(line: str, size: Size, names: dict[int, str]) -> tuple[str, Box]:
+def _parse(line: str, size: Size, names: dict[int, str], has_points: bool) -> tuple[str, Box]:
     expected = (
         f"got {line.strip()[:60]!r}; give a class number, then x, y, width and height in 0..1"
     )
@@ -89,7 +90,7 @@ def _parse(line: str, size: Size, names: dict[int, str]) -> tuple[str, Box]:
         index, *values = map(float, line.split())
     except ValueError:
         raise DataError(expected) from None
-    if len(values) >= 6 and len(values) % 2 == 0:
+    if len(values) >= 6 and len(values) % 2 == 0 and not (has_points or _has_flags(values)):
         # An outline or a rotated box: x and y of each corner.
         xs, ys = values[0::2], values[1::2]
         corners = min(xs), min(ys), max(xs), max(ys)
@@ -105,6 +106,16 @@ def _parse(line: str, size: Size, names: dict[int, str]) -> tuple[str, Box]:
         raise DataError(f"class {int(index)} is not among the {len(names)} that have names")
     box = [fraction * side for fraction, side in zip(corners, size * 2, strict=True)]
     return names.get(int(index), str(int(index))), region(size, box)
+
+
+def _has_key_points(tree: Tree) -> bool:
+    """A pose dataset's lines can't be told from outlines by their length."""
+    return any(_POINTS_SHAPE.search(text) for _, text in _name_files(tree))
+
+
+def _has_flags(values: list[float]) -> bool:
+    """Each key point's third value is 0, 1 or 2, for visible. No outline reaches 2."""
+    return len(values) % 3 == 1 and 2 in values[6::3] and {*values[6::3]} <= {0, 1, 2}
 
 
 def _class_names(tree: Tree) -> dict[int, str]:
