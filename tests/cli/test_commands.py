@@ -81,3 +81,34 @@ def test_bad_data_is_one_line_and_status_1(model, photos):
 def test_bad_usage_is_status_2(photos, tmp_path, option):
     result = run("fit", photos, "-o", tmp_path / "m.weebill", *option, status=2, base=False)
     assert option[0] in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("predict", "m", "a.jpg", "--top", "0"),
+        ("predict", "m", "a.jpg", "--max-memory", "much"),
+        ("serve", "m", "--port", "70000"),
+        ("gallery", "drop"),
+        ("guess",),
+    ],
+)
+def test_bad_usage_of_a_devices_command_is_status_2(words):
+    assert words[-1] in run(*words, status=2).stderr
+
+
+def test_options_go_anywhere_and_a_label_may_look_like_one(model, photos):
+    first, second = sorted((photos / LABELS[0]).iterdir())[:2]
+    assert len(run("predict", model, first, "--json", second).stdout.splitlines()) == 2
+    assert run("enroll", model, "--", "-x", first).stdout == "Enrolled 1 example of -x\n"
+
+
+def test_a_devices_commands_import_only_what_they_use(model, photos):
+    def imported(*words):
+        command = [sys.executable, "-X", "importtime", "-m", "weebill", *map(str, words)]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return {line.rpartition("|")[2].strip() for line in lines.splitlines()}
+
+    heavy = {"typer", "pydantic", "rich", "ssl"}
+    assert imported("predict", model, photos) & {*heavy, "sqlite3", "numpy"} == {"numpy"}
+    assert not imported("forget", model, LABELS[0]) & {*heavy, "onnxruntime"}

@@ -14,8 +14,6 @@ import httpx
 
 from weebill.model.wire import ENROLL_TOKEN_VARIABLE, TOKEN_VARIABLE
 
-_COMMAND = "import typer; from weebill.cli.serving import serve; typer.run(serve)"
-
 
 class Server:
     """`with Server(model, "--workers", "2") as server:` gives `server.url`.
@@ -59,7 +57,7 @@ class Server:
         arguments = [self.model, "--port", str(self.port), *self._options]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _COMMAND, *arguments],
+                [sys.executable, "-m", "weebill", "serve", *arguments],
                 stderr=log,
                 env=self._environment | {"TMPDIR": self._folder.name},
                 start_new_session=True,

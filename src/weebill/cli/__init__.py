@@ -3,33 +3,31 @@
 import sys
 import warnings
 
-import typer
-
-from weebill.cli import examples, fitting, predicting, recognition, serving
-from weebill.cli.terminal import complain
+from weebill.cli import examples, predicting, recognition, serving
+from weebill.cli.parsing import Command, group
+from weebill.cli.printing import complain
 from weebill.errors import WeebillError
 
-app = typer.Typer(
-    help="Image recognition that fits the device you have.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(fitting.demo)
-app.command()(fitting.fit)
-app.command(cls=predicting.Unparsed)(predicting.predict)
-for command in (
-    recognition.evaluate,
-    recognition.inspect,
-    recognition.profile,
-    examples.enroll,
-    examples.forget,
-    serving.serve,
-    fitting.export,
-):
-    app.command()(command)
-app.add_typer(examples.gallery, name="gallery")
+_COMMANDS = {
+    "predict": predicting.PREDICT,
+    "evaluate": recognition.EVALUATE,
+    "inspect": recognition.INSPECT,
+    "profile": recognition.PROFILE,
+    "enroll": examples.ENROLL,
+    "forget": examples.FORGET,
+    "gallery": examples.GALLERY,
+    "serve": serving.SERVE,
+}
+
+
+def _commands(words: list[str]) -> dict[str, Command]:
+    if words and words[0] in _COMMANDS:
+        return _COMMANDS
+    from weebill.cli import fitting
+    from weebill.cli.terminal import typed
+
+    first = {"demo": typed(fitting.demo), "fit": typed(fitting.fit)}
+    return first | _COMMANDS | {"export": typed(fitting.export)}
 
 
 def main() -> None:
@@ -38,10 +36,9 @@ def main() -> None:
     # Photos with damaged tags are common, and decode all the same.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        if sys.argv[1:2] == ["predict"]:  # past Typer, to start lighter
-            predicting.run(sys.argv[2:])
-        else:
-            app(prog_name="weebill")
+        words = sys.argv[1:]
+        weebill = group("Image recognition that fits the device you have.", _commands(words))
+        weebill.run("weebill", words)
     except WeebillError as error:
         complain(f"error: {error}")
         sys.exit(1)

@@ -1,71 +1,58 @@
 """The commands that manage examples."""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Any
 
 import weebill
-from weebill.cli.options import CaFile, ModelOrUrl, Token
-from weebill.cli.terminal import JsonOption, TerminalProgress, plain, print_json, print_table
+from weebill.cli.options import ACCESS, IMAGES, JSON, MODEL_OR_URL
+from weebill.cli.parsing import argument, command, group
+from weebill.cli.printing import TerminalProgress, plain, print_json, print_table
 
-gallery = typer.Typer(help="List and merge galleries.", no_args_is_help=True)
 
-
-def enroll(
-    model: ModelOrUrl,
-    label: str,
-    images: Annotated[list[Path], typer.Argument(help="Images, and folders of them.")],
-    token: Token = None,
-    ca_file: CaFile = None,
-) -> None:
+def enroll(model: str, label: str, images: list[str], **access: Any) -> None:
     """Add examples to a class, new or known, without fitting again."""
-    ids = weebill.enroll(model, label, images, TerminalProgress(), token=token, ca_file=ca_file)
+    ids = weebill.enroll(model, label, images, TerminalProgress(), **access)
     print(f"Enrolled {_examples(len(ids))} of {plain(label)}")
 
 
-def forget(
-    model: ModelOrUrl,
-    label: Annotated[str, typer.Argument(help="Or an example's id.")],
-    token: Token = None,
-    ca_file: CaFile = None,
-) -> None:
+def forget(model: str, label: str, **access: Any) -> None:
     """Remove a class, or one example."""
-    removed = weebill.forget(model, label, TerminalProgress(), token=token, ca_file=ca_file)
+    removed = weebill.forget(model, label, TerminalProgress(), **access)
     print(f"Forgot {_examples(removed)}")
 
 
-@gallery.command("list")
-def list_examples(
-    model: ModelOrUrl,
-    label: Annotated[str | None, typer.Argument(help="List this class's examples.")] = None,
-    json: JsonOption = False,
-    token: Token = None,
-    ca_file: CaFile = None,
-) -> None:
+def list_examples(model: str, label: str | None, json: bool, **access: Any) -> None:
     """Count each class's examples, or list those of one class with their ids."""
     from weebill.device.examples import list_gallery
 
-    rows = list_gallery(model, label, token=token, ca_file=ca_file)
+    rows = list_gallery(model, label, **access)
     if json:
         print_json(rows)
     elif rows:
         print_table(list(rows[0]), (list(row.values()) for row in rows), text=5 if label else 1)
 
 
-@gallery.command()
-def merge(
-    model: ModelOrUrl,
-    galleries: list[Path],
-    token: Token = None,
-    ca_file: CaFile = None,
-) -> None:
+def merge(model: str, galleries: list[str], **access: Any) -> None:
     """Bring in other galleries' examples and removals, and keep this one's own."""
     from weebill.device import examples
 
-    changed = examples.merge(model, galleries, TerminalProgress(), token=token, ca_file=ca_file)
+    changed = examples.merge(model, galleries, TerminalProgress(), **access)
     print(f"Changed {_examples(changed)}")
 
 
 def _examples(count: int) -> str:
     return f"{count:,} example{'s' * (count != 1)}"
+
+
+ENROLL = command(enroll, MODEL_OR_URL, argument("label", metavar="LABEL"), IMAGES, *ACCESS)
+FORGET = command(
+    forget, MODEL_OR_URL, argument("label", metavar="LABEL", help="Or an example's id."), *ACCESS
+)
+_CLASS = argument("label", metavar="LABEL", nargs="?", help="List this class's examples.")
+_OTHERS = argument("galleries", metavar="FILE.gallery", nargs="+")
+GALLERY = group(
+    "List and merge galleries.",
+    {
+        "list": command(list_examples, MODEL_OR_URL, _CLASS, JSON, *ACCESS),
+        "merge": command(merge, MODEL_OR_URL, _OTHERS, *ACCESS),
+    },
+)

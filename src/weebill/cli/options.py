@@ -1,18 +1,30 @@
-"""Arguments and options that several of a device's commands share."""
+"""Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+from weebill.cli.parsing import argument
 
-MODEL_OR_URL = "A model file, or an edge server's address."
-TOKEN = (
-    "For a URL. Safer in WEEBILL_TOKEN, or WEEBILL_ENROLL_TOKEN, as other users can see options."
+MODEL = argument("model", metavar="MODEL", type=Path, help="A model file.")
+MODEL_OR_URL = argument(
+    "model", metavar="MODEL|URL", help="A model file, or an edge server's address."
 )
-CA_FILE = "For an https URL: the certificate to trust, in PEM form."
-PROVIDER = "Of ONNX Runtime: cpu, cuda, tensorrt and others. Repeat it, best first."
-
-ModelOrUrl = Annotated[str, typer.Argument(metavar="MODEL|URL", help=MODEL_OR_URL)]
-Token = Annotated[str | None, typer.Option(help=TOKEN)]
-CaFile = Annotated[Path | None, typer.Option(help=CA_FILE)]
-Providers = Annotated[list[str] | None, typer.Option("--provider", help=PROVIDER)]
+IMAGES = argument("images", metavar="IMAGE", nargs="+", help="Images, and folders of them.")
+JSON = argument("--json", action="store_true", help="Print JSON.")
+REPORT = argument("--report", metavar="FILE.html", type=Path, help="Write a report.")
+PROVIDERS = argument(
+    "--provider",
+    dest="providers",
+    metavar="NAME",
+    action="append",
+    help="Of ONNX Runtime: cpu, cuda, tensorrt and others. Repeat it, best first.",
+)
+ACCESS = (
+    argument(
+        "--token",
+        help="For a URL. Safer in WEEBILL_TOKEN, or WEEBILL_ENROLL_TOKEN, "
+        "as other users can see options.",
+    ),
+    argument(
+        "--ca-file", metavar="PATH", help="For an https URL: the certificate to trust, in PEM form."
+    ),
+)

@@ -1,32 +1,17 @@
 """The commands that read a model."""
 
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import weebill
-from weebill.cli.options import CaFile, ModelOrUrl, Providers, Token
+from weebill.cli.options import ACCESS, JSON, MODEL, MODEL_OR_URL, PROVIDERS, REPORT
+from weebill.cli.parsing import argument, command, whole
+from weebill.cli.printing import TerminalProgress, plain, print_json, print_table
 from weebill.cli.reports import print_evaluation, print_model
-from weebill.cli.terminal import (
-    JsonOption,
-    ReportOption,
-    TerminalProgress,
-    plain,
-    print_json,
-    print_table,
-)
 from weebill.units import show_bytes
 
 
 def evaluate(
-    model: Path,
-    data: Annotated[
-        list[Path], typer.Argument(help="Labelled images, in any form that fit takes.")
-    ],
-    all_classes: Annotated[bool, typer.Option("--all-classes", help="Not just the worst.")] = False,
-    report: ReportOption = None,
-    json: JsonOption = False,
+    model: Path, data: list[Path], all_classes: bool, report: Path | None, json: bool
 ) -> None:
     """Score a model: overall, by tier and by class."""
     if report:
@@ -42,7 +27,7 @@ def evaluate(
         print_evaluation(result, all_classes)
 
 
-def inspect(model: Path, json: JsonOption = False) -> None:
+def inspect(model: Path, json: bool = False) -> None:
     """Check a model file, and show its classes and tiers."""
     from weebill.model.description import describe
 
@@ -55,12 +40,12 @@ def inspect(model: Path, json: JsonOption = False) -> None:
 
 
 def profile(
-    model: ModelOrUrl,
-    threads: Annotated[int, typer.Option(min=1, help="For each image.")] = 1,
-    providers: Providers = None,
-    json: JsonOption = False,
-    token: Token = None,
-    ca_file: CaFile = None,
+    model: str,
+    threads: int,
+    providers: list[str] | None,
+    json: bool,
+    token: str | None,
+    ca_file: str | None,
 ) -> None:
     """Measure each tier on this device. Recognizers here then choose tiers by that."""
     from weebill.model.sessions import CPU
@@ -80,3 +65,22 @@ def profile(
             [n, show_bytes(c.memory_bytes), f"{c.latency_ms:.2f} ms"] for n, c in enumerate(costs)
         )
         print_table(["tier", "memory", "latency"], rows)
+
+
+EVALUATE = command(
+    evaluate,
+    MODEL,
+    argument("data", metavar="DATA", nargs="+", type=Path, help="Labelled images, as fit takes."),
+    argument("--all-classes", action="store_true", help="Not just the worst."),
+    REPORT,
+    JSON,
+)
+INSPECT = command(inspect, MODEL, JSON)
+PROFILE = command(
+    profile,
+    MODEL_OR_URL,
+    argument("--threads", metavar="N", type=whole(1), default=1, help="For each image."),
+    PROVIDERS,
+    JSON,
+    *ACCESS,
+)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from weebill.cli.terminal import percent, plain, print_table
+from weebill.cli.printing import percent, plain, print_table
 from weebill.units import show_bytes
 
 if TYPE_CHECKING:

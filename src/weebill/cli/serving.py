@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-
-from weebill.cli.terminal import TerminalProgress, amount_option
+from weebill.cli.options import MODEL
+from weebill.cli.parsing import amount, argument, command, whole
+from weebill.cli.printing import TerminalProgress
 from weebill.units import parse_seconds
 
 _THREAD_VARIABLES = (
@@ -17,21 +17,7 @@ _THREAD_VARIABLES = (
 )
 
 
-def serve(
-    model: Path,
-    host: Annotated[str, typer.Option(help="Any but loopback needs WEEBILL_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    workers: Annotated[int, typer.Option(min=1, help="Processes; one a core at most.")] = 1,
-    grace: Annotated[
-        float, amount_option(parse_seconds, "1h", "How long a replaced model is still served.")
-    ] = 3600,
-    max_connections: Annotated[int, typer.Option(min=1, help="For each worker.")] = 2000,
-    max_rate: Annotated[
-        int, typer.Option(min=1, help="Messages a second, for each connection.")
-    ] = 20_000,
-    certificate: Annotated[Path | None, typer.Option(help="A PEM file; turns TLS on.")] = None,
-    key: Annotated[Path | None, typer.Option(help="Its key, if that is a file apart.")] = None,
-) -> None:
+def serve(**options: Any) -> None:
     """Match devices' codes against the gallery, and serve the model and a web page.
 
     Tokens are read from WEEBILL_TOKEN and, for changes, WEEBILL_ENROLL_TOKEN.
@@ -43,16 +29,37 @@ def serve(
     from weebill.model.wire import ENROLL_TOKEN_VARIABLE, TOKEN_VARIABLE
 
     settings = Settings(
-        model=model,
-        host=host,
-        port=port,
-        workers=workers,
-        grace_seconds=grace,
-        max_connections=max_connections,
-        max_rate=max_rate,
-        certificate=certificate,
-        key=key,
+        **options,
         token=os.environ.get(TOKEN_VARIABLE) or None,
         enroll_token=os.environ.get(ENROLL_TOKEN_VARIABLE) or None,
     )
     server.serve(settings, TerminalProgress())
+
+
+SERVE = command(
+    serve,
+    MODEL,
+    argument("--host", default="127.0.0.1", help="Any but loopback needs WEEBILL_TOKEN."),
+    argument("--port", type=whole(0, 65535), default=8000, help="8000; 0 takes a free one."),
+    argument("--workers", metavar="N", type=whole(1), default=1, help="One a core at most."),
+    argument(
+        "--grace",
+        dest="grace_seconds",
+        metavar="1h",
+        type=amount(parse_seconds),
+        default=3600,
+        help="How long a replaced model is still served.",
+    ),
+    argument(
+        "--max-connections", metavar="2000", type=whole(1), default=2000, help="For each worker."
+    ),
+    argument(
+        "--max-rate",
+        metavar="20000",
+        type=whole(1),
+        default=20_000,
+        help="Messages a second, for each connection.",
+    ),
+    argument("--certificate", metavar="PATH", type=Path, help="A PEM file; turns TLS on."),
+    argument("--key", metavar="PATH", type=Path, help="Its key, if that is a file apart."),
+)

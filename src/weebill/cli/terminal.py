@@ -1,71 +1,25 @@
-"""Results go to stdout, and progress to stderr."""
+"""Typer, for the commands that fit. It takes longer to import than the others take to run."""
 
-import json
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
+from weebill.cli.parsing import Command
+from weebill.cli.printing import TerminalProgress, percent, plain
 from weebill.errors import DataError
-from weebill.progress import Progress
 from weebill.units import Amount
 
-T = TypeVar("T")
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+__all__ = ["ReportOption", "TerminalProgress", "amount_option", "percent", "plain", "typed"]
+
 ReportOption = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
-# A file's name must not be able to steer the terminal, or to pass for another line.
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
 
-class TerminalProgress(Progress):
-    def track(self, items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-        return _with_bar(items, description, total) if sys.stderr.isatty() else items
-
-    def say(self, message: str) -> None:
-        complain(message)
-
-    def warn(self, message: str) -> None:
-        complain(f"warning: {message}")
-
-
-def _with_bar(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
-    from rich.console import Console
-    from rich.progress import Progress as Bars
-
-    with Bars(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        yield from bars.track(items, total, description=description)
-
-
-def plain(text: object) -> str:
-    return str(text).translate(_CONTROLS)
-
-
-def complain(message: str) -> None:
-    print(plain(message), file=sys.stderr)
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text: int = 0) -> None:
-    """The first `text` columns are aligned left, and the others, numbers, right."""
-    from rich.cells import cell_len
-
-    lines = [header, *([plain(cell) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        pads = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = enumerate(zip(line, pads, strict=True))
-        print(
-            "  ".join(cell + pad if n < text else pad + cell for n, (cell, pad) in cells).rstrip()
-        )
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def typed(function: Callable[..., None]) -> Command:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(function)
+    return Command(function.__doc__ or "", lambda name, words: app(words, prog_name=name))
 
 
 def amount_option(parse: Callable[[Amount], float], example: str, meaning: str) -> object:

@@ -1,31 +1,22 @@
 """Enrolling, forgetting, listing and merging, in a model's files or on the server at a URL."""
 
-import io
-import os
-import tempfile
-import time
 from collections.abc import Iterable
 from contextlib import closing
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from weebill.device.downloads import Downloads
-from weebill.device.recognizer import is_url
-from weebill.device.remote import RefusedError, Server, pause
-from weebill.errors import DataError, ImageError, UnavailableError
-from weebill.images import UNKNOWN, Example, ImageInput
-from weebill.images.files import printable
-from weebill.images.picture import encoded_bytes, named_error
-from weebill.model import description, editing, wire
+from weebill.device.addresses import is_url
+from weebill.errors import DataError
+from weebill.images import UNKNOWN, ImageInput
+from weebill.model import description, editing
 from weebill.model.classes import clean_label
 from weebill.model.file import AnyPath, open_model
 from weebill.model.gallery import Gallery
 from weebill.progress import SILENT, Progress
 
-_TRIES = 5
-_BAD_IMAGE = (413, 422)
-_LONGEST_SOURCE = 255
-_WRITING_SECONDS = 3600.0  # a merge encodes each image before it answers
+if TYPE_CHECKING:
+    from weebill.device.remote_examples import RemoteGallery
+
 _UNUSABLE = """
 SELECT count(*) FROM examples WHERE NOT removed AND label != ?
     AND number NOT IN (SELECT number FROM images)
@@ -45,19 +36,10 @@ def enroll(
     if not is_url(model):
         return editing.enroll(model, label, images, progress)
     examples = editing.labelled(clean_label(label), images)
-    ids: dict[str, None] = {}
-    with _writer(model, token, ca_file) as server:
-        for example in progress.track(examples, "Enrolling", len(examples)):
-            try:
-                ids[_upload(server, example)] = None
-            except ImageError as error:
-                progress.warn(f"skipped {error}")
-            except UnavailableError as error:
-                done = f". {len(ids)} of {len(examples)} are enrolled, and repeating is safe"
-                raise UnavailableError(f"{error}{done * bool(ids)}") from error
+    ids = _remote(model, token, ca_file).enroll(examples, progress)
     if not ids:
         raise DataError(f"no readable image was given for {label!r}")
-    return list(ids)
+    return ids
 
 
 def forget(
@@ -71,9 +53,7 @@ def forget(
     """Remove a class, or one example by its id. Returns how many examples went."""
     if not is_url(model):
         return editing.forget(model, label_or_id, progress)
-    query = {"name": clean_label(label_or_id, allow_unknown=True)}
-    with _writer(model, token, ca_file) as server:
-        return int(server.json("DELETE", "/gallery", query, seconds=_WRITING_SECONDS)["removed"])
+    return _remote(model, token, ca_file).forget(label_or_id)
 
 
 def merge(
@@ -91,22 +71,11 @@ def merge(
             for path in galleries:
                 _warn_of_unusable(path, opened.manifest.fingerprint, progress)
         return editing.merge(model, galleries, progress)
-    changed = 0
-    for path in galleries:
-        with tempfile.TemporaryDirectory() as folder, _writer(model, token, ca_file) as server:
-            _warn_of_unusable(path, Downloads(server).version()[0], progress)
-            server.close()  # copying may outlast an idle connection
-            # A copy is whole even while others write, and keeps none waiting for the upload.
-            copy = Path(folder, "copy.gallery")
-            with Gallery(path) as gallery:
-                gallery.query("VACUUM INTO ?", str(copy))
-            progress.say(f"Sending {path}")
-            with copy.open("rb") as body:
-                length = {"Content-Length": str(copy.stat().st_size)}
-                changed += server.json(
-                    "POST", "/gallery/merge", body=body, headers=length, seconds=_WRITING_SECONDS
-                )["changed"]
-    return changed
+    remote = _remote(model, token, ca_file)
+    return sum(
+        remote.merge(path, partial(_warn_of_unusable, path, progress=progress), progress)
+        for path in galleries
+    )
 
 
 def list_gallery(
@@ -119,9 +88,7 @@ def list_gallery(
     """Counts by class or, given a label, that class's examples."""
     if not is_url(model):
         return description.list_gallery(model, label)
-    query = None if label is None else {"label": clean_label(label, allow_unknown=True)}
-    with closing(Server(str(model), token, ca_file)) as server:
-        return list(server.json("GET", "/gallery", query))
+    return _remote(model, token, ca_file).rows(label)
 
 
 def _warn_of_unusable(path: AnyPath, fingerprint: str, progress: Progress) -> None:
@@ -134,35 +101,7 @@ def _warn_of_unusable(path: AnyPath, fingerprint: str, progress: Progress) -> No
         )
 
 
-def _writer(url: AnyPath, token: str | None, ca_file: AnyPath | None) -> "closing[Server]":
-    token = token or os.environ.get(wire.ENROLL_TOKEN_VARIABLE)
-    return closing(Server(str(url), token, ca_file))
+def _remote(url: AnyPath, token: str | None, ca_file: AnyPath | None) -> "RemoteGallery":
+    from weebill.device.remote_examples import RemoteGallery  # HTTP and TLS are slow to import
 
-
-def _upload(server: Server, example: Example) -> str:
-    query = {"label": example.label, "source": printable(example.name)[-_LONGEST_SOURCE:]}
-    body = _file_of(example)
-    failures = 0
-    while True:
-        try:
-            return str(server.json("POST", "/gallery", query, body=body)["id"])
-        except RefusedError as error:
-            if error.status in _BAD_IMAGE:
-                raise ImageError(f"{example.name}: {error}") from None
-            raise
-        except UnavailableError:
-            if (failures := failures + 1) == _TRIES:
-                raise
-            time.sleep(pause(failures))
-
-
-def _file_of(example: Example) -> bytes:
-    """A file goes as it is, so that it has the same id everywhere; pixels go without loss."""
-    try:
-        if (content := encoded_bytes(example.read())) is not None:
-            return content
-    except (OSError, ImageError) as error:
-        raise named_error(example.name, error) from error
-    with example.open() as picture:
-        picture.render((0, 0, *picture.size), picture.size).save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
+    return RemoteGallery(str(url), token, ca_file)
