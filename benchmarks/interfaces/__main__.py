@@ -1,6 +1,7 @@
 """Every feature through every way in, beside its fastest peer or its floor. Linux, one core."""
 
 import argparse
+import compileall
 import os
 import tempfile
 from contextlib import nullcontext
@@ -19,10 +20,13 @@ def main() -> None:
     # Before NumPy loads, and for every process started from here.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
+    os.environ.pop("PYTHONUNBUFFERED", None)
+    import weebill
     from benchmarks.interfaces import commands, growth, in_python, served
     from benchmarks.interfaces.inputs import Inputs
     from benchmarks.interfaces.timing import Table
 
+    compileall.compile_dir(Path(weebill.__file__).parent, quiet=2)  # as installing it does
     sections = {
         "overhead": in_python.overhead,
         "python": in_python.calls,

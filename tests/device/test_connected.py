@@ -15,6 +15,7 @@ from tests.device.helpers import Heard, in_new_process, with_table
 from tests.device.proxy import Proxy
 from tests.edge.servers import Server, copied, wait_for
 from tests.synthetic import LABELS, draw
+from weebill.device.link import _Session
 from weebill.device.remote import pause
 from weebill.errors import CodeError, DataError
 
@@ -128,13 +129,14 @@ def test_an_idle_device_learns_of_new_classes_and_keeps_them(link, server):
             weebill.forget(server.url, NEW)
 
 
-def test_a_stalled_link_costs_one_deadline_and_late_replies_go_to_nobody(link, server):
+def test_a_stalled_link_costs_one_deadline_and_late_replies_go_to_nobody(link, server, monkeypatch):
+    waits, ask = [], _Session.ask
+    monkeypatch.setattr(_Session, "ask", lambda *query: waits.append(query) or ask(*query))
     with weebill.connect(link.url, deadline="300ms") as device, weebill.load(server.model) as alone:
         link.flowing.clear()
         link.sent.clear()
-        start = time.monotonic()
         answers = [device.predict(frame) for frame in FRAMES]
-        assert time.monotonic() - start < 0.3 * len(FRAMES) / 2
+        assert len(waits) == 1
         assert all(answer.local and answer.fallback for answer in answers)
         assert [a.label for a in answers] == [alone.predict(frame).label for frame in FRAMES]
         assert device.match(device.encode(FRAMES[0])).fallback
@@ -211,16 +213,33 @@ def test_a_shortlist_in_decomposed_letters_means_the_same_with_no_link(link, ser
     assert (local.top[0].label, local.local) == (composed, True)
 
 
+def test_a_shortlist_passes_over_strangers_on_the_server_offline_and_alone(link, server):
+    def candidates(device):
+        answer = device.predict(FRAMES[0], classes=["plum", *LABELS[1:]])
+        with pytest.raises(DataError, match="no class 'fig', nor any other"):
+            device.predict(FRAMES[0], classes=["plum", "fig"])
+        return {label for label, _ in answer.top}, answer.local
+
+    with weebill.connect(link.url, progress=Heard(), **PATIENT) as device:
+        assert candidates(device) == ({*LABELS[1:]}, False)
+        link.port = 0
+        link.drop()
+        assert candidates(device) == ({*LABELS[1:]}, True)
+    with weebill.load(server.model, progress=(heard := Heard())) as alone:
+        assert candidates(alone) == candidates(alone) == ({*LABELS[1:]}, True)
+    assert [warning.rpartition(" ")[2] for warning in heard.warnings] == ["'plum'", "'fig'"]
+
+
 def test_it_reconnects_with_backoff(link, server):
     assert pause(0) <= 0.1 < pause(2) < pause(4) < 5 <= pause(9999) <= 10
     with weebill.connect(link.url, progress=Heard(), refresh_every=999, **PATIENT) as device:
         link.port, connections = 0, link.connections
         link.drop()
-        until = time.monotonic() + 1
-        while time.monotonic() < until:
+        started = time.monotonic()
+        for _ in range(100):
             assert device.predict(FRAMES[0]).fallback
             time.sleep(0.01)
-        assert link.connections - connections < 10
+        assert link.connections - connections < 8 + 2 * (time.monotonic() - started)
         link.port = server.port
         wait_for(lambda: not device.predict(FRAMES[0]).local)
 

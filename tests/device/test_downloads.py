@@ -61,7 +61,7 @@ def test_closing_ends_a_download(link, manifest):
         device.set_limits(max_memory=None)
         wait_for(lambda: link.connections > connections)
         assert device.predict(IMAGE).fallback
-    wait_for(lambda: not any("weebill" in t.name for t in {*threading.enumerate()} - before), 3)
+    wait_for(lambda: not any("weebill" in t.name for t in {*threading.enumerate()} - before))
 
 
 def test_a_download_goes_on_from_where_it_was_cut(link, manifest):

@@ -88,7 +88,7 @@ def test_stepping_down_gives_memory_back_even_from_under_a_request(shared_nested
                 device.set_limits(max_memory=least)
                 yield 0, 0, 50, 50
         device.predict_boxes(image, Lowering())
-        wait_for(lambda: rss() < back + 0.25 * (largest - back), 10)
+        wait_for(lambda: rss() < back + 0.25 * (largest - back))
         print(json.dumps([alone, largest, back]))
     """
     alone, largest, back = in_new_process(program, shared_nested_model)

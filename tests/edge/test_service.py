@@ -179,7 +179,7 @@ def test_workers_see_each_others_enrolments_and_end_with_their_parent(model):
         client = stack.enter_context(server.client())
         enrol(client, NEW)
         for link in links.values():
-            wait_for(lambda link=link: ask(link, code).answer.top[0].label == NEW, 5)
+            wait_for(lambda link=link: ask(link, code).answer.top[0].label == NEW)
         for _ in range(3):
             with server.client() as another:
                 assert another.get("/status").json()["traffic"]["enrolments"] == 4

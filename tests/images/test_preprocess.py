@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -239,7 +240,7 @@ def test_the_formats_own_test_files_match_opencv(real_data, distance):
         "hopper_orientation_6.webp": lambda image: np.rot90(image, -1),
         "rot1mir0.avif": lambda image: np.flipud(np.rot90(image)),
     }
-    paths = list(find_images([real_data / "formats"]))
+    paths = list(map(Path, find_images([real_data / "formats"])))
     assert len(paths) == 93
     for path in paths:
         if path.suffix == ".heic":

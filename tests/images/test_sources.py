@@ -230,6 +230,24 @@ def test_yolo(lay_out, photo, encode, layout):
         assert read_collection(folder / "valid").labels == ["stop sign", "007"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "points"),
+    [
+        ("kpt_shape: [2, 2]", "0.4 0.45 0.6 0.55"),
+        ("kpt_shape: [2, 3]", "0.4 0.45 1 0 0 0"),
+        ("", "0.4 0.45 2 0.6 0.55 1"),
+        ("", "0.4 0.45 2"),
+    ],
+)
+def test_yolo_key_points_leave_the_box_as_it_is(lay_out, photo, encode, settings, points):
+    folder = lay_out(
+        ("data.yaml", f"names: [person]\n{settings}\n"),
+        ("images/a.jpg", encode(photo(80, 40))),
+        ("labels/a.txt", f"0 0.5 0.5 0.5 0.25 {points}\n"),
+    )
+    assert [example.box for example in read_collection(folder)] == [(20, 15, 60, 25)]
+
+
 @pytest.mark.parametrize("flow", [False, True])
 @pytest.mark.parametrize("as_mapping", [False, True])
 @pytest.mark.parametrize("allow_unicode", [False, True])
@@ -277,4 +295,4 @@ def test_paths_that_hold_no_data(lay_out):
 def test_find_images(lay_out):
     folder = lay_out(*CLEAN, *CLUTTER)
     found = find_images([folder, str(folder / "gone.jpg")])
-    assert list(found) == [folder / name for name in (*CLEAN, "gone.jpg")]
+    assert list(found) == [str(folder / name) for name in (*CLEAN, "gone.jpg")]

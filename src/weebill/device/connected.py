@@ -102,9 +102,12 @@ class ConnectedRecognizer(Recognizer):
         return self._answers(state, [frame], request)[0]
 
     def _answers(self, state: State, batches: list[Bytes], request: Request) -> list[Answer]:
-        own = _among_own_classes(state, request)
         given: dict[int, Answer] = {}
-        if self.local_when_sure and own is request and not self._updater.is_behind(state.model):
+        if (
+            self.local_when_sure
+            and _knows_all(state, request)
+            and not self._updater.is_behind(state.model)
+        ):
             outcomes = [o for batch in batches for o in self._outcomes(state, batch, request)]
             given = {row: local for row, (local, _) in enumerate(outcomes) if local.sure}
             embeddings = [embedding for _, embedding in outcomes]
@@ -113,7 +116,7 @@ class ConnectedRecognizer(Recognizer):
         if unsure := [row for row in range(len(embeddings)) if row not in given]:
             codes = self._codes(state, np.array([embeddings[row] for row in unsure]))
             for row, remote in zip(unsure, self._ask(state, codes, request), strict=True):
-                given[row] = remote or _fallback(state, embeddings[row], own)
+                given[row] = remote or _fallback(state, embeddings[row], request)
         return [given[row] for row in range(len(embeddings))]
 
     def _match(self, state: State, code: Code, request: Request) -> Answer:
@@ -121,7 +124,7 @@ class ConnectedRecognizer(Recognizer):
             state.model.manifest.check_code(code)
         if remote := self._ask(state, [code], request)[0]:
             return remote
-        local = super()._match(state, code, _among_own_classes(state, request))
+        local = super()._match(state, code, request)
         return replace(local, fallback=True)
 
     def _ask(self, state: State, codes: list[Code], request: Request) -> list[Answer | None]:
@@ -136,12 +139,9 @@ class ConnectedRecognizer(Recognizer):
         return [reply.answer for reply in replies] + [None] * (len(codes) - len(replies))
 
 
-def _among_own_classes(state: State, request: Request) -> Request:
+def _knows_all(state: State, request: Request) -> bool:
     """A shortlist may name classes that the server has and this device has yet to hear of."""
-    if request.classes is None:
-        return request
-    known = request.classes.intersection(state.rules.classes.names)
-    return request if known in (request.classes, set()) else replace(request, classes=known)
+    return request.classes is None or request.classes.issubset(state.rules.classes.names)
 
 
 def _fallback(state: State, embedding: Floats, request: Request) -> Answer:

@@ -1,7 +1,7 @@
 """Scoring a model on labelled images: as the device answers, tier by tier, and from its codes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from statistics import fmean
@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.errors import DataError, ImageError
-from weebill.images import UNKNOWN, Example, Source, parallel_map, scan
+from weebill.errors import DataError
+from weebill.images import UNKNOWN, Example, Source
 from weebill.model import enrolment
 from weebill.model.arrays import Floats
+from weebill.model.embedding import embedded
 from weebill.model.file import AnyPath, Model, open_model
 from weebill.model.gallery import Gallery, gallery_beside
 from weebill.model.matching import TOP, Answer, Rules, answers
 from weebill.model.search import Examples
-from weebill.model.sessions import batch_size
 from weebill.model.sources import load_images
-from weebill.model.tiers import LoadedTier, load_tier
+from weebill.model.tiers import load_tier
 from weebill.progress import SILENT, Progress
 
 CONFUSED_PAIRS = 10
-_PAGE_ROWS = 2048
+_PAGE_ROWS = 256
 
 
 class Row(NamedTuple):
@@ -93,11 +93,14 @@ def evaluate(model: AnyPath, *data: Source, progress: Progress = SILENT) -> Eval
     collection = load_images(*(load_images(source).for_scoring() for source in data))
     skipped = list(collection.problems)
     rows: list[Row] = []
-    embedded = _embedded(scorer.whole, collection, skipped)
-    tracked = iter(progress.track(embedded, "Evaluating", len(collection)))
-    while page := list(islice(tracked, _PAGE_ROWS)):
-        examples, embeddings = zip(*page, strict=True)
-        rows += scorer.score(examples, [np.stack(parts) for parts in zip(*embeddings, strict=True)])
+    tracked = progress.track(collection, "Evaluating", len(collection))
+    batches = embedded(scorer.whole, tracked, keep=False)
+    while page := list(islice(batches, 1 + _PAGE_ROWS // scorer.whole.batch_size)):
+        skipped += [f"skipped {error}" for batch in page for error in batch.errors]
+        examples = [example.with_id(seen.id) for batch in page for example, seen in batch.read]
+        exits = zip(*(batch.embeddings for batch in page if batch.read), strict=True)
+        if examples:
+            rows += scorer.score(examples, [np.concatenate(parts) for parts in exits])
     for problem in skipped:
         progress.warn(problem)
     if not rows:
@@ -124,12 +127,17 @@ def summarise(
     skipped: list[str],
     copies: list[list[str]],
 ) -> Evaluation:
-    totals = Counter(row.truth for row in rows)
-    mistakes = Counter((row.truth, row.predicted) for row in rows if row.truth != row.predicted)
-    hits = Counter(row.truth for row in rows if row.truth == row.predicted)
+    pairs = [(row.truth, row.predicted) for row in rows]
+    totals = Counter(truth for truth, _ in pairs)
+    mistakes = Counter(pair for pair in pairs if pair[0] != pair[1])
+    hits = Counter(truth for truth, predicted in pairs if truth == predicted)
+    in_top = sum(
+        truth == predicted or truth in dict(row.answer.top)
+        for (truth, predicted), row in zip(pairs, rows, strict=True)
+    )
     return Evaluation(
         accuracy=hits.total() / len(rows),
-        top5_accuracy=fmean(row.truth in (row.predicted, *dict(row.answer.top)) for row in rows),
+        top5_accuracy=in_top / len(rows),
         unknown_rate=fmean(row.answer.label is None for row in rows),
         images=len(rows),
         tiers=tiers,
@@ -140,30 +148,6 @@ def summarise(
         duplicates=copies,
         rows=rows,
     )
-
-
-def _embedded(
-    whole: LoadedTier, examples: Sequence[Example], skipped: list[str]
-) -> Iterator[tuple[Example, tuple[Floats, ...]]]:
-    """Each readable example with its embedding at every exit."""
-    preprocess = whole.manifest.preprocess
-
-    def embed(batch: list[Example]) -> list[tuple[Example, tuple[Floats, ...]]]:
-        pairs = list(zip(batch, scan(batch, [preprocess]), strict=True))
-        skipped.extend(f"skipped {seen}" for _, seen in pairs if isinstance(seen, ImageError))
-        good = [
-            (replace(e, id=seen.id), seen.pixels[0])
-            for e, seen in pairs
-            if not isinstance(seen, ImageError)
-        ]
-        if not good:
-            return []
-        embeddings = zip(*whole.embeddings(np.stack([pixels for _, pixels in good])), strict=True)
-        return list(zip([example for example, _ in good], embeddings, strict=True))
-
-    remaining, size = iter(examples), batch_size(preprocess.width, preprocess.height)
-    for results in parallel_map(embed, iter(lambda: list(islice(remaining, size)), [])):
-        yield from results
 
 
 def _gallery_examples(path: AnyPath, model: Model) -> dict[int, Examples]:

@@ -80,8 +80,12 @@ class Governor:
         self._leaving: weakref.WeakSet[LoadedTier] = weakref.WeakSet()
         self._owes_memory = False
         self._state: State | None = None
-        self._refuse_unless_fit(model, Room(limits, self.free_bytes, slowdown=0))
-        self._install(self._loaded(model, self._settings.tiers(model)[0]))
+        room, tiers = Room(limits, self.free_bytes, slowdown=0), settings.tiers(model)
+        self._refuse_unless_fit(model, room)
+        # Speed is learned on the smallest tier, and weights may have yet to be fetched.
+        starts_small = self.is_timing or settings.at_hand
+        first = tiers[0] if starts_small else room.largest(settings.costs(model), tiers)
+        self._install(self._loaded(model, first))
         self._apply(limits, is_new_latency=True)
         self._watch()
         _governors.add(self)

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
+from contextlib import nullcontext
 
 import numpy as np
 
 from weebill.device.governor import Governor, State
-from weebill.errors import ImageError
 from weebill.images import ImageInput
+from weebill.images.picture import TooLargeError
 from weebill.model.arrays import Bytes
 
 # Any number of threads may decode with this much each, however little is spare. It is enough for a
@@ -26,13 +26,13 @@ class Intake:
         preprocess = state.tier.manifest.preprocess
         if isinstance(image, np.ndarray):
             return self._as_rgb(preprocess.apply(image))
-        return self._decoded(state, partial(preprocess.apply, image))
+        return self._decoded(state, preprocess.apply, image)
 
     def boxes(self, state: State, image: ImageInput, boxes: Iterable[Iterable[float]]) -> Bytes:
         preprocess = state.tier.manifest.preprocess
         if isinstance(image, np.ndarray):
             return self._as_rgb(preprocess.apply_boxes(image, boxes))
-        return self._decoded(state, partial(preprocess.apply_boxes, image, list(boxes)))
+        return self._decoded(state, preprocess.apply_boxes, image, list(boxes))
 
     def _as_rgb(self, pixels: Bytes) -> Bytes:
         if not self._bgr:
@@ -42,15 +42,15 @@ class Intake:
         swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
         return swapped
 
-    def _decoded(self, state: State, decode: Callable[..., Bytes]) -> Bytes:
+    def _decoded(self, state: State, decode: Callable[..., Bytes], *arguments: object) -> Bytes:
         """Files that need much of the spare memory take turns, so that threads can't add up."""
-        spare = self._governor.spare_bytes(state)
         least = min(SMALL_DECODING, self._governor.limits.max_memory)
         try:
-            pixels = decode(max_memory=int(max(least, spare / _SHARERS)))
-        except ImageError:
+            return decode(*arguments, max_memory=int(least))
+        except TooLargeError as error:
+            spare = self._governor.spare_bytes(state)
             if spare <= least:
                 raise
-            with self._large_decoding:
-                pixels = decode(max_memory=int(spare))
-        return pixels
+            needs_turn = error.needed > spare / _SHARERS
+        with self._large_decoding if needs_turn else nullcontext():
+            return decode(*arguments, max_memory=int(spare))

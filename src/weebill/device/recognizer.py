@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from weebill.device.addresses import is_url as is_url
 from weebill.device.governor import Governor, Settings, State
 from weebill.device.intake import Intake
 from weebill.device.limits import Limits
@@ -20,13 +21,14 @@ from weebill.images.collection import composed
 from weebill.model.arrays import Bytes, Floats
 from weebill.model.codes import Code
 from weebill.model.file import AnyPath, Model, open_model
-from weebill.model.matching import TOP, Answer, answers
+from weebill.model.matching import TOP, Answer, answer
 from weebill.model.sessions import CPU, Provider, batch_size, usable_threads
 from weebill.model.tiers import Outcome
 from weebill.progress import SILENT, Progress
 from weebill.units import Amount, parse_seconds
 
 R = TypeVar("R", bound="Recognizer")
+_STRANGERS_NAMED = 10
 
 
 @dataclass(slots=True)
@@ -34,6 +36,11 @@ class Request:
     classes: frozenset[str] | None
     top: int
     started: float  # by perf_counter
+
+
+@dataclass(slots=True)
+class _Kept:
+    pixels: Bytes | ImageError
 
 
 class Recognizer:
@@ -58,7 +65,10 @@ class Recognizer:
         check_every: Amount = 0.25,
         progress: Progress = SILENT,
     ) -> None:
-        self.early_exit = early_exit
+        self.early_exit, self._progress = early_exit, progress
+        # As given and as read: a program sends the same one with frame after frame.
+        self._last_shortlist: tuple[frozenset[str], frozenset[str]] = frozenset(), frozenset()
+        self._strangers: set[str] = set()
         self._threads = usable_threads(threads)
         limits = Limits().changed(
             max_memory=max_memory, max_latency=max_latency, max_uplink=max_uplink
@@ -97,7 +107,7 @@ class Recognizer:
         self, image: ImageInput, *, classes: Iterable[str] | None = None, top: int = TOP
     ) -> Answer:
         """`image` is a path, a file's bytes, a PIL image or an RGB array."""
-        request, state = _request(classes, top), self._governor.state
+        request, state = self._request(classes, top), self._governor.state
         return self._answer(state, self._intake.pixels(state, image)[None], request)
 
     def predict_boxes(
@@ -109,7 +119,7 @@ class Recognizer:
         top: int = TOP,
     ) -> list[Answer]:
         """`boxes` is N x 4: left, top, right and bottom, in pixels of the upright image."""
-        request, state = _request(classes, top), self._governor.state
+        request, state = self._request(classes, top), self._governor.state
         pixels, step = self._intake.boxes(state, image, boxes), self._batching(state)[0]
         batches = [pixels[start : start + step] for start in range(0, len(pixels), step)]
         return self._answers(state, batches, request)
@@ -122,9 +132,11 @@ class Recognizer:
             raise DataError("predict_many was given one image or folder; give a list of images")
         size, room = self._batching(self._governor.state)
         in_parallel = self._threads == 1 and room >= usable_cores()
-        readers = map(partial(self._reader, isinstance(images, Sequence | np.ndarray)), images)
-        batches = iter(lambda: list(islice(readers, size)), [])
-        answer_batch = partial(self._answer_batch, _request(classes, top))
+        lasting = (
+            iter(images) if isinstance(images, Sequence | np.ndarray) else map(self._kept, images)
+        )
+        batches = iter(lambda: list(islice(lasting, size)), [])
+        answer_batch = partial(self._answer_batch, self._request(classes, top))
         results = parallel_map(answer_batch, batches) if in_parallel else map(answer_batch, batches)
         return chain.from_iterable(results)
 
@@ -136,7 +148,7 @@ class Recognizer:
 
     def match(self, code: bytes, *, classes: Iterable[str] | None = None, top: int = TOP) -> Answer:
         """The answer to what `encode` gave, here or on any device with this model."""
-        return self._match(self._governor.state, Code.from_bytes(code), _request(classes, top))
+        return self._match(self._governor.state, Code.from_bytes(code), self._request(classes, top))
 
     def close(self) -> None:
         self._governor.close()
@@ -146,6 +158,22 @@ class Recognizer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _request(self, classes: Iterable[str] | None, top: int) -> Request:
+        if classes is not None:
+            given = frozenset([classes] if isinstance(classes, str) else classes)
+            last_given, classes = self._last_shortlist
+            if given != last_given:
+                classes = frozenset(composed(str(label)) for label in given)  # as fitting does
+                self._last_shortlist = given, classes
+                self._warn_of_strangers(classes)
+        return Request(classes, top, perf_counter())
+
+    def _warn_of_strangers(self, shortlist: frozenset[str]) -> None:
+        if strangers := shortlist.difference(self.classes, self._strangers):
+            self._strangers |= strangers
+            names = ", ".join(sorted(map(repr, strangers))[:_STRANGERS_NAMED])
+            self._progress.warn(f"left out of shortlists until enrolled: {names}")
 
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings)
@@ -185,11 +213,11 @@ class Recognizer:
         rules = state.rules
         rules.manifest.check_code(code)
         quantizer = rules.manifest.exits[code.exit].quantizer
-        decoded = quantizer.decode(np.frombuffer(code.bits, np.uint8)[None])
+        decoded = quantizer.decode(np.frombuffer(code.bits, np.uint8)[None])[0]
         excluded, top = rules.shortlist(request.classes, request.top)
-        verdicts = rules.judge_codes(code.exit, len(code.bits), decoded, None, excluded)
+        verdict = rules.judge_codes(code.exit, len(code.bits), decoded, None, excluded)
         tier = rules.tier_of_code(code.exit, len(code.bits))
-        return answers(verdicts, rules.classes.names, tier, top)[0]
+        return answer(verdict, rules.classes.names, tier, top)
 
     def _batching(self, state: State) -> tuple[int, int]:
         """The size of a batch, and how many there is memory for. An image may cost a tier's."""
@@ -200,38 +228,31 @@ class Recognizer:
         size = min(images, batch_size(preprocess.width, preprocess.height))
         return size, images // size
 
-    def _reader(self, lasts: bool, image: ImageInput) -> Callable[[State], Bytes | ImageError]:
+    def _kept(self, image: ImageInput) -> "ImageInput | _Kept":
         """A generator may reuse its buffer or close its file, so what it yields is read at once."""
-        if lasts or isinstance(image, str | os.PathLike):
-            return partial(self._read, image)
+        if isinstance(image, (str, os.PathLike)):
+            return image
         pixels = self._read(image, self._governor.state)
-        if isinstance(pixels, ImageError):
-            return lambda _: pixels
-        kept = pixels.copy()
-        return lambda state: state.tier.manifest.preprocess.apply(kept)  # the model may be new
+        return _Kept(pixels if isinstance(pixels, ImageError) else pixels.copy())
 
-    def _read(self, image: ImageInput, state: State) -> Bytes | ImageError:
+    def _read(self, image: "ImageInput | _Kept", state: State) -> Bytes | ImageError:
+        if isinstance(image, _Kept):
+            kept, preprocess = image.pixels, state.tier.manifest.preprocess  # which may be new
+            return kept if isinstance(kept, ImageError) else preprocess.apply(kept)
         try:
             return self._intake.pixels(state, image)
         except ImageError as error:
             return ImageError(*error.args)  # its traceback would keep the tier in memory
 
     def _answer_batch(
-        self, request: Request, readers: list[Callable[[State], Bytes | ImageError]]
+        self, request: Request, images: "list[ImageInput | _Kept]"
     ) -> list[Answer | ImageError]:
         state = self._governor.state
-        results = [read(state) for read in readers]
+        results = [self._read(image, state) for image in images]
         good = [pixels for pixels in results if not isinstance(pixels, ImageError)]
         request = Request(request.classes, request.top, perf_counter())
         given = iter(self._answers(state, [np.array(good)] if good else [], request))
         return [result if isinstance(result, ImageError) else next(given) for result in results]
-
-
-def _request(classes: Iterable[str] | None, top: int) -> Request:
-    if classes is not None:
-        labels = [classes] if isinstance(classes, str) else classes
-        classes = frozenset(composed(str(label)) for label in labels)  # as fitting reads labels
-    return Request(classes, top, perf_counter())
 
 
 def load(model: AnyPath, **options: Any) -> Recognizer:
@@ -239,7 +260,3 @@ def load(model: AnyPath, **options: Any) -> Recognizer:
     if is_url(model):
         raise DataError("load takes a model file; give a server's address to weebill.connect")
     return Recognizer(open_model(model), **options)
-
-
-def is_url(model: AnyPath) -> bool:
-    return isinstance(model, str) and "://" in model

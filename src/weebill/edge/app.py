@@ -38,7 +38,7 @@ class Application:
         self._guard, self._metrics = Guard(service.settings), Metrics()
         self._codes = CodeRoutes(service, self._metrics)
         reports, uploads = Reports(service, self._metrics), Uploads(service, self._metrics)
-        downloads = Downloads(service)
+        downloads, self._predict = Downloads(service), uploads.predict
         self._routes = [
             Route("/predict", uploads.predict, methods=["POST"]),
             Route("/model", downloads.newest),
@@ -66,6 +66,10 @@ class Application:
                 await self._codes.websocket(scope, receive, send)
             elif scope["path"] == "/match" and scope["method"] == "POST":
                 await self._codes.http(scope, receive, send)
+            elif scope["path"] == "/predict" and scope.get("method") == "POST":
+                # The router would take a fifth of a small image's time.
+                response = await self._predict(Request(scope, receive))
+                await response(scope, receive, _for_browsers(send))
             else:
                 self._check_route(scope)
                 await self._router(scope, receive, _for_browsers(send))

@@ -16,7 +16,7 @@ from weebill.model.classes import Classes
 from weebill.model.enrolment import with_codes
 from weebill.model.gallery import Changes
 from weebill.model.manifest import Manifest
-from weebill.model.matching import NEIGHBOURS, Neighbours, Rules, ranked
+from weebill.model.matching import NEIGHBOURS, Neighbours, Rules, ranked, ranked_bare
 
 _INDEX_BYTES = 256_000_000  # past this, the oldest indexes make way
 
@@ -73,7 +73,7 @@ class Snapshot:
         return self.indexes[space].nearest(search.directions(embeddings, space.columns), count)
 
     def match(
-        self, exit_number: int, codes: Bytes, top: int, shortlist: Iterable[str] | None
+        self, exit_number: int, codes: Bytes, top: int, shortlist: frozenset[str] | None
     ) -> list[Match]:
         length, neighbours = codes.shape[1], None
         excluded, top = self.rules.shortlist(shortlist, top)
@@ -81,8 +81,11 @@ class Snapshot:
         if space := self.space_needed(exit_number, length):
             found, cosines = self.nearest(space, decoded, NEIGHBOURS)
             neighbours = Neighbours(self._class_of_label[self.rows.labels[found]], cosines)
-        verdicts = self.rules.judge_codes(exit_number, length, decoded, neighbours, excluded)
         tier = self.rules.tier_of_code(exit_number, length)
+        if len(codes) == 1 and neighbours is None:
+            verdict = self.rules.judge_codes(exit_number, length, decoded[0], None, excluded)
+            return [Match(self, tier, verdict.known + verdict.sure, *ranked_bare(verdict, top))]
+        verdicts = self.rules.judge_codes(exit_number, length, decoded, neighbours, excluded)
         statuses = verdicts.known.astype(np.uint8) + verdicts.sure
         columns = (column.tolist() for column in (statuses, *ranked(verdicts, top)))
         return [Match(self, tier, *row) for row in zip(*columns, strict=True)]

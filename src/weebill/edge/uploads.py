@@ -5,6 +5,7 @@ import glob
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ from weebill.edge.service import Service
 from weebill.edge.settings import LARGEST_GALLERY, LARGEST_IMAGE
 from weebill.errors import DataError, GalleryError, ImageError
 from weebill.images import Example, usable_cores
+from weebill.images.bare import as_bare
+from weebill.images.picture import TooLargeError
 from weebill.model import enrolment
 from weebill.model.arrays import Bytes
 from weebill.model.classes import clean_label
@@ -32,6 +35,8 @@ LONGEST_SOURCE = 1024
 _LEAST_MEMORY = 8_000_000  # enough for any baseline JPEG from a phone
 _SPOOLED_BYTES = 2**17  # an upload waits for its turn on disk, past this
 _MERGING = ".merging"
+# Within these, an image holds up the matching of codes for under a millisecond.
+_QUICK_MS, _THUMBNAIL_BYTES, _THUMBNAIL_PIXELS = 0.5, 2**15, 2**15
 
 
 class Uploads:
@@ -45,21 +50,21 @@ class Uploads:
 
     async def predict(self, request: Request) -> Response:
         query_string = request.scope["query_string"]
-        top, shortlist = choice(query_string)
-        count = Parameters(query_string).number("nearest", 0, 0, MOST_NEAREST)
+        (top, shortlist), count = choice(query_string), _nearest_count(query_string)
         edition = self._service.current
 
         def recognise(image: bytes) -> tuple[dict[str, Any], Bytes]:
-            rules = edition.snapshot.rules
+            rules, preprocess = edition.snapshot.rules, edition.manifest.preprocess
             excluded, most = rules.shortlist(shortlist, top)
-            pixels = self._pixels(edition, image)
-            [answer] = edition.whole.answers(pixels, rules, True, most, excluded)
+            pixels = self._within_memory(lambda n: preprocess.apply(image, max_memory=n))[None]
+            answer, _ = edition.whole.outcome(pixels, rules, True, most, excluded)
             self._metrics.images.inc()
             self._metrics.image_bytes.inc(len(image))
             served = {"tag": edition.manifest.tag.hex(), "revision": rules.classes.revision}
             return answer.as_json() | {"sure": answer.sure} | served, pixels
 
-        answer, pixels = await self._with_image(request, recognise)
+        is_quick = edition.manifest.tiers[-1].latency_ms < _QUICK_MS
+        answer, pixels = await self._with_image(request, recognise, is_quick)
         nearest = await run_in_threadpool(self._nearest, edition, pixels, count) if count else []
         return JSONResponse(answer | {"nearest": nearest})
 
@@ -85,12 +90,9 @@ class Uploads:
         source = (parameters.optional("source") or "upload")[-LONGEST_SOURCE:]
         edition = self._service.current
 
-        def encode(image: bytes) -> tuple[Record, Bytes]:
-            try:
-                self._pixels(edition, image)
-            except ImageError as error:
-                raise ImageError(f"{source}: {error}") from None
-            [entry] = enrolment.encoded(edition.whole, [Example(source, label, lambda: image)])
+        def encode(image: bytes, memory: int) -> tuple[Record, Bytes]:
+            example = Example(source, label, lambda: image)
+            [entry] = enrolment.encoded(edition.whole, [example], max_memory=memory)
             if isinstance(entry, ImageError):
                 raise entry
             return entry
@@ -100,7 +102,9 @@ class Uploads:
             self._metrics.enrolments.inc()
             return {"id": entry[0].id}
 
-        entry = await self._with_image(request, encode)
+        entry = await self._with_image(
+            request, lambda image: self._within_memory(partial(encode, image))
+        )
         return await self._change(write)
 
     async def forget(self, request: Request) -> Response:
@@ -129,16 +133,31 @@ class Uploads:
                 await read_body(request.scope, request.receive, file.write, LARGEST_GALLERY)
             return await self._change(write)
 
-    def _pixels(self, edition: Edition, image: bytes) -> Bytes:
+    def _within_memory(self, decode: Callable[[int], T]) -> T:
         """An image too large for the memory that is left is refused, before it ends the server."""
-        share = self._free_memory() // (2 * self._threads * self._service.settings.workers)
-        return edition.manifest.preprocess.apply(image, max_memory=max(share, _LEAST_MEMORY))[None]
+        try:
+            return decode(_LEAST_MEMORY)
+        except TooLargeError:  # asking the system takes longer than a small image does
+            share = self._free_memory() // (2 * self._threads * self._service.settings.workers)
+            return decode(max(share, _LEAST_MEMORY))
 
-    async def _with_image(self, request: Request, work: Callable[[bytes], T]) -> T:
-        if request.headers.get("content-type", "").startswith("multipart/"):
+    async def _with_image(
+        self, request: Request, work: Callable[[bytes], T], is_quick: bool = False
+    ) -> T:
+        """Quick work on a thumbnail is done at once: a thread would cost more than it does."""
+        scope, receive = request.scope, request.receive
+        headers = dict(scope["headers"])
+        if headers.get(b"content-type", b"").startswith(b"multipart/"):
             raise DataError("got a form; send the image itself as the body (curl --data-binary)")
+        if int(headers.get(b"content-length", LARGEST_IMAGE)) <= _SPOOLED_BYTES:
+            parts: list[bytes] = []
+            await read_body(scope, receive, parts.append, _SPOOLED_BYTES)
+            image = b"".join(parts)
+            if is_quick and _is_thumbnail(image):
+                return work(image)
+            return await asyncio.wrap_future(self._decoders.submit(work, image))
         with SpooledTemporaryFile(_SPOOLED_BYTES) as file:
-            await read_body(request.scope, request.receive, file.write, LARGEST_IMAGE)
+            await read_body(scope, receive, file.write, LARGEST_IMAGE)
             file.seek(0)
             return await asyncio.wrap_future(self._decoders.submit(lambda: work(file.read())))
 
@@ -151,6 +170,16 @@ class Uploads:
 
         # Writers queue for the file anyway. In the shared threads they would starve downloads.
         return await asyncio.wrap_future(self._writers.submit(change))
+
+
+@lru_cache(maxsize=64)
+def _nearest_count(query_string: bytes) -> int:
+    return Parameters(query_string).number("nearest", 0, 0, MOST_NEAREST)
+
+
+def _is_thumbnail(image: bytes) -> bool:
+    bare = as_bare(image) if len(image) <= _THUMBNAIL_BYTES else None
+    return bare is not None and bare.size[0] * bare.size[1] <= _THUMBNAIL_PIXELS
 
 
 def remove_unfinished_merges(gallery_path: Path) -> None:

@@ -56,6 +56,10 @@ class Example:
     id: str | None = None
     origin: Literal["fitted", "enrolled"] = "fitted"
 
+    def with_id(self, id_: str) -> "Example":
+        place = self.group, self.split, self.box
+        return Example(self.name, self.label, self.read, *place, id_, self.origin)
+
     def open(self) -> Picture:
         return Picture(self.read(), self.name)
 

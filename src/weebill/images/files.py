@@ -14,7 +14,8 @@ _NUMBER = re.compile(r"0*([0-9]+)")
 def natural_key(name: str) -> str:
     """Sorts `img2` before `IMG10`, and keeps a folder's files together."""
     parts = _NUMBER.split(name.casefold().replace(os.sep, "/").replace("/", "\1"))
-    parts[1::2] = [f"0{chr(len(digits))}{digits}" for digits in parts[1::2]]
+    for place in range(1, len(parts), 2):
+        parts[place] = f"0{chr(len(parts[place]))}{parts[place]}"
     return f"{''.join(parts)}\0{name}"
 
 
@@ -84,7 +85,7 @@ def _listed_name(entry: os.DirEntry[str]) -> str | None:
         return entry.name
 
 
-def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
+def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """Each named file as it is, and the images below each named folder.
 
     What can't be read, a missing file or a closed folder, is yielded too: reading it says why.
@@ -93,12 +94,16 @@ def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
         if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on closed folders
             yield from _images_below(path)
         else:
-            yield path
+            yield str(path)
 
 
-def _images_below(folder: Path) -> Iterator[Path]:
-    closed: list[Path] = []
-    for name in walk(folder, lambda name, _: closed.append(folder / name)):
-        if not name.endswith("/") and is_image(name, lambda name: file_head(folder / name)):
-            yield folder / name
+def _images_below(folder: Path) -> Iterator[str]:
+    def head(name: str) -> bytes:
+        return file_head(folder / name)
+
+    closed: list[str] = []
+    prefix = str(folder / "_")[:-1]  # joining paths would cost a tenth of a small image's time
+    for name in walk(folder, lambda name, _: closed.append(str(folder / name))):
+        if name[-1] != "/" and is_image(name, head):
+            yield prefix + name.replace("/", os.sep)
     yield from closed

@@ -50,8 +50,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     Items run in the calling thread for as long as they prove too quick to gain from threads.
     """
     remaining = iter(items)
-    cores = usable_cores()
-    slow_lead = 0
+    slow_lead = cores = 0
     for item in remaining:
         start = time.perf_counter()
         result = function(item)
@@ -59,7 +58,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield result
         # A count, not a mean, so that an import or a pause doesn't pass for slow items.
         slow_lead = max(0, slow_lead + (1 if slow else -1))
-        if cores > 1 and slow_lead >= 3:
+        if slow_lead >= 3 and (cores := cores or usable_cores()) > 1:
             yield from _threaded_map(function, islice(remaining, STRETCH * cores), cores)
             slow_lead = 2
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from weebill.errors import ImageError, WeebillError
 from weebill.images import colour, formats
+from weebill.images.bare import DECODING_BYTES, Bare, as_bare, small_file
 from weebill.images.boxes import Box, Size
 from weebill.images.resampling import REDUCING_GAP, resample
 
@@ -33,11 +34,21 @@ UPRIGHT = {
 _callers_files = threading.Lock()
 
 
+class TooLargeError(ImageError):
+    """Raised before decoding, which would take `needed` bytes."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
 def rgb_array(image: Image.Image) -> Pixels:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def named_error(name: str, error: Exception) -> ImageError:
+    if isinstance(error, TooLargeError):
+        return TooLargeError(f"{name}: {error}", error.needed)
     if isinstance(error, WeebillError):
         cause = str(error)
     elif isinstance(error, OSError) and error.strerror:
@@ -55,6 +66,8 @@ def encoded_bytes(source: ImageInput) -> bytes | None:
     if isinstance(source, (bytes, bytearray, memoryview)):
         return bytes(source)
     if isinstance(source, (str, os.PathLike)):
+        if content := small_file(source):
+            return content
         with open(source, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs as much again
             if os.fstat(file.fileno()).st_size > formats.MAX_FILE_BYTES:
                 limit = formats.MAX_FILE_BYTES // 10**9
@@ -88,13 +101,14 @@ class Picture:
     def __init__(
         self, source: ImageInput, name: str | None = None, max_memory: int | None = None
     ) -> None:
-        self.name = name or _name_of(source)
+        self._name = name
         self._source = source
         self._max_memory = max_memory
         self._stream: IO[bytes] | None = None
         self._decoded: dict[int, Image.Image | Pixels] = {}
         self.header: Image.Image | None = None
-        self._orientation = 1
+        self.bare: Bare | None = None  # in place of a header
+        self._is_jpeg_file, self._orientation = False, 1
 
     def __enter__(self) -> "Picture":
         try:
@@ -110,7 +124,7 @@ class Picture:
             self._stream.close()
         # Decoders raise nearly every built-in exception on damaged files.
         if isinstance(error, Exception):
-            raise named_error(self.name, error) from error
+            raise named_error(self._name or _name_of(self._source), error) from error
 
     def _open(self, source: ImageInput) -> None:
         if isinstance(source, np.ndarray):
@@ -119,12 +133,19 @@ class Picture:
             is_rgb = array.shape[2:] == (3,)
             self._decoded[1] = array if is_rgb else colour.flatten(Image.fromarray(array))
             return
-        if isinstance(source, (str, os.PathLike)):
-            self._stream = Path(source).open("rb")  # noqa: SIM115 - closed in __exit__
-            header = formats.read_header(self._stream)
-        elif (data := encoded_bytes(source)) is not None:
+        path = source if isinstance(source, (str, os.PathLike)) else None
+        data = encoded_bytes(source) if path is None else small_file(path)
+        has_room = self._max_memory is None or self._max_memory >= DECODING_BYTES
+        if data and has_room and (bare := as_bare(data)):
+            self.bare, self.size, self._is_jpeg_file = bare, bare.size, bare.is_jpeg
+            return
+        if data is not None:
             self._stream = io.BytesIO(data)
+        elif path is not None:
+            self._stream = Path(path).open("rb")  # noqa: SIM115 - closed in __exit__
+        if self._stream:
             header = formats.read_header(self._stream)
+            self._is_jpeg_file = header.format == "JPEG"
         elif isinstance(source, Image.Image):
             if source._im is None and getattr(source, "fp", True) is None:
                 raise ImageError("its file was closed before it was read; call load() first")
@@ -142,7 +163,7 @@ class Picture:
 
     def coarsest_scale(self, area: Box, size: Size, gap: float = REDUCING_GAP) -> int:
         """By how much decoding may shrink the image and leave `gap` times `size` in `area`."""
-        if self._stream is None or self.header is None or self.header.format != "JPEG":
+        if not self._is_jpeg_file:
             return 1
         spare = min((area[2] - area[0]) / size[0], (area[3] - area[1]) / size[1]) / gap
         return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
@@ -154,6 +175,9 @@ class Picture:
 
     def render(self, area: Box, size: Size, scale: int | None = None) -> Image.Image:
         """`area` of the upright image, stretched to `size`, in sRGB or grey."""
+        if self.bare and size == self.size and area == (0, 0, *size) and not self._decoded:
+            whole = self._decoded[1] = self.bare.decode(1)
+            return whole
         scale = scale or self.coarsest_scale(area, size)
         if scale not in self._decoded:
             self._decoded[scale] = self._decode(scale)
@@ -178,6 +202,8 @@ class Picture:
         return (y0, x0, y1, x1) if self._orientation >= 5 else (x0, y0, x1, y1)
 
     def _decode(self, scale: int) -> Image.Image:
+        if self.bare:
+            return self.bare.decode(scale)
         assert self._stream and self.header
         image = formats.read_header(self._stream) if self._decoded else self.header
         if self._max_memory is not None:
@@ -190,10 +216,11 @@ class Picture:
         assert self._stream
         needed = formats.decoding_bytes(header, scale, self._stream.seek(0, os.SEEK_END))
         if needed > allowed:
-            raise ImageError(
+            raise TooLargeError(
                 f"decoding this {header.width} x {header.height} {header.format} needs about "
                 f"{needed / 1e6:.1f} MB, and {allowed / 1e6:.1f} MB is allowed; send a smaller "
-                "image or a baseline JPEG, or allow more memory"
+                "image or a baseline JPEG, or allow more memory",
+                needed,
             )
 
 

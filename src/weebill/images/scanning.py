@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-
-from PIL import Image
+from typing import NamedTuple
 
 from weebill.errors import ImageError
 from weebill.images.boxes import Box, Size, region, whole_pixels
@@ -25,7 +24,7 @@ COPY_CONTEXT = 0.25
 BOXES_AT_ONCE = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Scanned:
     """`pixels` has an array per preprocess. `jpeg` is the gallery's copy, and `box` lies in it."""
 
@@ -36,11 +35,26 @@ class Scanned:
     box: Box | None = None
 
 
+class _Wanted(NamedTuple):
+    preprocesses: Sequence[Preprocess]
+    copy: bool
+    signature: bool
+    max_memory: int | None
+
+
 def scan(
-    examples: Iterable[Example], preprocesses: Sequence[Preprocess], *, keep: bool = False
+    examples: Iterable[Example],
+    preprocesses: Sequence[Preprocess],
+    *,
+    keep: bool = False,
+    sign: bool = True,
+    max_memory: int | None = None,
 ) -> Iterator[Scanned | ImageError]:
-    """A result or an error for each example, in order. `keep` adds the gallery's copy."""
-    scan_image = partial(_scan_image, preprocesses=preprocesses, keep=keep)
+    """A result or an error for each example, in order.
+
+    `keep` adds the gallery's copy, and `sign` the signature. `max_memory` bounds each decoding.
+    """
+    scan_image = partial(_scan_image, _Wanted(preprocesses, keep, sign, max_memory))
     return chain.from_iterable(parallel_map(scan_image, _by_image(examples)))
 
 
@@ -55,14 +69,14 @@ def _by_image(examples: Iterable[Example]) -> Iterator[list[Example]]:
         yield run
 
 
-def _scan_image(
-    examples: list[Example], preprocesses: Sequence[Preprocess], keep: bool
-) -> list[Scanned | ImageError]:
+def _scan_image(wanted: _Wanted, examples: list[Example]) -> list[Scanned | ImageError]:
     results: list[Scanned | ImageError] = []
     try:
         source = examples[0].read()
         data = encoded_bytes(source)
-        with Picture(source if data is None else data, examples[0].name) as picture:
+        with Picture(
+            source if data is None else data, examples[0].name, wanted.max_memory
+        ) as picture:
             content = hashlib.sha256(_raw_pixels(picture) if data is None else data).digest()
             for example in examples:
                 try:
@@ -70,7 +84,7 @@ def _scan_image(
                 except ImageError as error:
                     results.append(named_error(example.name, error))
                 else:
-                    results.append(_scanned(example, picture, data, content, preprocesses, keep))
+                    results.append(_scanned(example, picture, data, content, wanted))
     except (ImageError, OSError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
         results += [named_error(example.name, cause) for example in examples[len(results) :]]
@@ -83,23 +97,22 @@ def _raw_pixels(picture: Picture) -> bytes:
 
 
 def _scanned(
-    example: Example,
-    picture: Picture,
-    data: bytes | None,
-    content: bytes,
-    preprocesses: Sequence[Preprocess],
-    keep: bool,
+    example: Example, picture: Picture, data: bytes | None, content: bytes, wanted: _Wanted
 ) -> Scanned:
     if example.box is not None:
         content = hashlib.sha256(content + struct.pack("<4d", *example.box)).digest()
-    pixels = tuple(preprocess.render(picture, example.box) for preprocess in preprocesses)
-    jpeg, box = _gallery_copy(picture, data, example.box) if keep else (b"", None)
-    area = region(picture.size, example.box)
+    pixels = tuple([preprocess.render(picture, example.box) for preprocess in wanted.preprocesses])
+    jpeg, box = _gallery_copy(picture, data, example.box) if wanted.copy else (b"", None)
+    signature = _signature(picture, example.box) if wanted.signature else b""
+    return Scanned(example.id or content[:16].hex(), pixels, signature, jpeg, box)
+
+
+def _signature(picture: Picture, box: Box | None) -> bytes:
+    area = region(picture.size, box)
     scale = picture.cheapest_scale(area, (SIGNATURE_SIDE, SIGNATURE_SIDE))
     # Going straight to so few pixels would make the result depend on the image's size.
     draft = picture.render(area, (3 * SIGNATURE_SIDE, 3 * SIGNATURE_SIDE), scale)
-    signature = rgb_array(draft.reduce(3)).tobytes()
-    return Scanned(example.id or content[:16].hex(), pixels, signature, jpeg, box)
+    return rgb_array(draft.reduce(3)).tobytes()
 
 
 def _gallery_copy(
@@ -133,15 +146,9 @@ def _capped(size: Size) -> Size:
 
 def _is_plain(picture: Picture, data: bytes) -> bool:
     """A small JPEG with nothing in it or after it but the picture."""
-    header: Image.Image | None = picture.header
     return (
-        header is not None
-        and header.format == "JPEG"
-        and header.mode != "CMYK"
+        picture.bare is not None
+        and picture.bare.is_jpeg
         and max(picture.size) <= COPY_LONGER_SIDE
-        and all(
-            marker == "APP0" and len(content) <= 14
-            for marker, content in header.applist  # type: ignore[attr-defined]
-        )
         and data.find(b"\xff\xd9", data.find(b"\xff\xda")) == len(data) - 2
     )

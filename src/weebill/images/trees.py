@@ -21,13 +21,13 @@ class Tree:
     """`paths` use forward slashes and hold no clutter; those of folders end in a slash."""
 
     def __init__(self, location: Path) -> None:
-        self.location = location
+        self.location, self._prefix = location, f"{location}/"
         self.paths: list[str] = []
         self.problems: list[str] = []
 
     def name(self, path: str) -> str:
         """The path as users are shown it."""
-        return printable(f"{self.location}/{path}".rstrip("/"))
+        return printable(f"{self._prefix}{path}".rstrip("/"))
 
     def read(self, path: str) -> bytes:
         raise NotImplementedError
@@ -52,6 +52,7 @@ class FolderTree(Tree):
     def __init__(self, location: Path) -> None:
         super().__init__(location)
         self._absolute = location.absolute()
+        self._absolute_prefix = f"{self._absolute}/"
         self.paths = list(walk(location, self._note_unreadable))
 
     def _note_unreadable(self, path: str, error: OSError) -> None:
@@ -64,4 +65,4 @@ class FolderTree(Tree):
         return file_head(self._absolute / path)
 
     def reader(self, path: str) -> Callable[[], ImageInput]:
-        return partial(str, f"{self._absolute}/{path}")
+        return partial(str, self._absolute_prefix + path)

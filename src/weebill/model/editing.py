@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from weebill.model.cache import cache_folder
 from weebill.model.classes import Classes, clean_label
 from weebill.model.file import AnyPath, Model, open_model
 from weebill.model.gallery import Gallery, gallery_beside
-from weebill.model.tiers import LoadedTier, load_tier
 from weebill.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from weebill.model.tiers import LoadedTier
 
 _WAIT_SECONDS = 3600
 
@@ -75,7 +77,7 @@ def merge(model: AnyPath, galleries: Iterable[AnyPath], progress: Progress = SIL
             with Gallery(path) as other:
                 if not other.path.samefile(edit.gallery.path):
                     changed += enrolment.merge(edit.gallery, other, edit.model.manifest)
-        enrolment.catch_up(edit.gallery, edit.model, edit.whole, progress)
+        edit.catch_up(progress)
     return changed
 
 
@@ -86,7 +88,7 @@ def labelled(label: str, images: "ImageInput | Iterable[ImageInput]") -> list[Ex
     examples: list[Example] = []
     for item in items:
         if isinstance(item, str | PathLike):
-            examples += [Example(str(p), label, partial(_same, p)) for p in find_images([item])]
+            examples += [Example(p, label, partial(_same, p)) for p in find_images([item])]
         else:
             examples.append(Example(f"image {len(examples)}", label, partial(_same, item)))
     return examples
@@ -99,9 +101,21 @@ def _same(image: ImageInput) -> ImageInput:
 @dataclass
 class _Edit:
     model: Model
-    whole: LoadedTier
     gallery: Gallery | None
     classes: Classes  # counts only when there is no gallery to derive them from
+
+    @cached_property
+    def whole(self) -> "LoadedTier":
+        """Forgetting seldom needs it, nor then the runtime."""
+        from weebill.model.tiers import load_tier
+
+        return load_tier(self.model, len(self.model.manifest.tiers) - 1)
+
+    def catch_up(self, progress: Progress) -> None:
+        assert self.gallery
+        if self.gallery.collection(lacking=self.model.manifest.fingerprint):
+            enrolment.encode_missing(self.gallery, self.whole, progress)
+        enrolment.register(self.gallery, self.model)
 
 
 @contextmanager
@@ -109,11 +123,11 @@ def _editing(path: AnyPath, progress: Progress, create: bool = False) -> Iterato
     """Both files change or neither: the model is written, the gallery commits, then the rename."""
     with sole_writer(path), ExitStack() as stack:
         model = open_model(path)
-        edit = _Edit(model, load_tier(model, len(model.manifest.tiers) - 1), None, model.classes)
+        edit = _Edit(model, None, model.classes)
         partial_path = stack.enter_context(replacing(Path(path)))
         if create or gallery_beside(path).exists():
             edit.gallery = stack.enter_context(writing(gallery_beside(path)))
-            enrolment.catch_up(edit.gallery, model, edit.whole, progress)
+            edit.catch_up(progress)
         yield edit
         if edit.gallery:
             edit.classes = enrolment.derive_classes(edit.gallery, model.manifest)

@@ -6,19 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from weebill.errors import DataError, GalleryError, ImageError
-from weebill.images import UNKNOWN, Example, parallel_map, scan
+from weebill.images import UNKNOWN, Example
 from weebill.images.files import printable
 from weebill.model.arrays import Bytes, Floats
 from weebill.model.classes import Classes, clean_label
+from weebill.model.embedding import embedded
 from weebill.model.file import Model
 from weebill.model.gallery import Changes, Gallery, Record
 from weebill.model.manifest import MALFORMED, Manifest
-from weebill.model.tiers import LoadedTier
 from weebill.progress import SILENT, Progress
+
+if TYPE_CHECKING:  # forgetting needs no runtime
+    from weebill.model.tiers import LoadedTier
 
 _COMMIT_ROWS = 512
 _DECODE_ROWS = 16384
@@ -47,23 +51,21 @@ def with_codes(
 
 
 def encoded(
-    whole: LoadedTier, examples: Iterable[Example], keep: bool = True
+    whole: "LoadedTier",
+    examples: Iterable[Example],
+    keep: bool = True,
+    max_memory: int | None = None,
 ) -> Iterator[tuple[Record, Bytes] | ImageError]:
     """Each example as an enrolment that is yet to be timed, with its stored code.
 
     `whole` is a model's largest tier.
     """
-
-    def encode(example: Example) -> tuple[Record, Bytes] | ImageError:
-        [seen] = scan([example], [whole.manifest.preprocess], keep=keep)
-        if isinstance(seen, ImageError):
-            return seen
-        [code] = stored_codes(whole.manifest, whole.embeddings(seen.pixels[0][None]))
-        source = printable(example.name)
-        record = Record(seen.id, example.label, "enrolled", source, 0, True, burst=example.group)
-        return record._replace(jpeg=seen.jpeg, box=seen.box), code
-
-    return parallel_map(encode, examples)
+    for errors, read, embeddings in embedded(whole, examples, keep, max_memory):
+        yield from errors
+        codes = stored_codes(whole.manifest, embeddings) if read else ()
+        for (example, seen), code in zip(read, codes, strict=True):
+            source, kept = printable(example.name), (example.group, seen.jpeg, seen.box)
+            yield Record(seen.id, example.label, "enrolled", source, 0, True, False, *kept), code
 
 
 def enroll(gallery: Gallery, manifest: Manifest, entries: Sequence[tuple[Record, Bytes]]) -> None:
@@ -140,14 +142,16 @@ def _check_mergeable(other: Gallery, manifest: Manifest) -> None:
 
 
 def catch_up(
-    gallery: Gallery, model: Model, whole: LoadedTier, progress: Progress = SILENT
+    gallery: Gallery, model: Model, whole: "LoadedTier", progress: Progress = SILENT
 ) -> None:
     """Give every stored image a code of this model. Others may write to the gallery meanwhile."""
     encode_missing(gallery, whole, progress)
-    _register(gallery, model)
+    register(gallery, model)
 
 
-def encode_missing(gallery: Gallery, whole: LoadedTier, progress: Progress, since: int = 0) -> None:
+def encode_missing(
+    gallery: Gallery, whole: "LoadedTier", progress: Progress, since: int = 0
+) -> None:
     """Only rows that changed after revision `since` are looked at."""
     fingerprint = whole.manifest.fingerprint
     examples = gallery.collection(lacking=fingerprint, since=since)
@@ -171,7 +175,7 @@ def readable(
             yield result
 
 
-def _register(gallery: Gallery, model: Model) -> None:
+def register(gallery: Gallery, model: Model) -> None:
     """On meeting a model file, keep the prototypes of classes whose examples are elsewhere."""
     fingerprint, classes = model.manifest.fingerprint, model.classes
     # A baseline has no use for a revision; it holds there a checksum of the classes it came from.

@@ -90,10 +90,12 @@ class Gallery:
         self._lock = threading.RLock()
         if not self.path.is_file() and not create:
             raise GalleryError(f"{path}: no such gallery")
-        with self._errors():
+        try:
             self._database = sqlite3.connect(
                 path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
+        except sqlite3.Error as error:
+            raise self._named(error) from error
         try:
             self._prepare(create)
         except BaseException:
@@ -129,8 +131,11 @@ class Gallery:
         self.close()
 
     def query(self, statement: str, *values: object) -> list[Any]:
-        with self._lock, self._errors():
-            return self._database.execute(statement, values).fetchall()
+        try:
+            with self._lock:
+                return self._database.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._named(error) from error
 
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
@@ -146,12 +151,8 @@ class Gallery:
             finally:
                 self._database.rollback()
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise GalleryError(f"{self.path}: {error}") from error
+    def _named(self, error: sqlite3.Error) -> GalleryError:
+        return GalleryError(f"{self.path}: {error}")
 
     @property
     def revision(self) -> int:
@@ -182,7 +183,7 @@ class Gallery:
                 if record.removed and changed:
                     self._wipe(*changed[0])
                 elif record.jpeg and keeps_images:
-                    self.query(_PUT_IMAGE, json.dumps(record.box), record.jpeg, record.id)
+                    self.query(_PUT_IMAGE, _box_text(record.box), record.jpeg, record.id)
             if kept:
                 self.next_revision()
         return kept
@@ -292,6 +293,10 @@ class Gallery:
         touched, numbers = (np.array([row[0] for row in part], np.intp) for part in (rows, live))
         labels = [row[1] for row in live]
         return Changes(revision, touched, numbers, labels, codes.reshape(-1, code_bytes))
+
+
+def _box_text(box: Box | None) -> str:
+    return json.dumps(box) if box else "null"
 
 
 def _box(text: str | None) -> Box | None:

@@ -11,7 +11,7 @@ An embedding's column 0 is its familiarity; the other columns give a direction.
 The rule takes rows of queries, or one bare query: see `queries`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -116,7 +116,7 @@ class Matcher:
         on_device: bool = False,
     ) -> Scores:
         directions, count = queries.directions(embeddings), len(self.names)
-        if on_device:
+        if on_device or directions.ndim == 1:
             cosines = queries.products(directions, self._rows)
         else:
             cosines = directions @ self.directions
@@ -163,6 +163,12 @@ def ranked(verdicts: Verdicts, top: int) -> tuple[Positions, Floats]:
     return order, odds * verdicts.confidence[:, None]
 
 
+def ranked_bare(verdict: Verdicts, top: int) -> tuple[list[int], list[float]]:
+    """`ranked`, for the verdict on a bare query."""
+    order, odds = queries.greatest_places(verdict.similarities, top), verdict.odds
+    return order, [odds.item(place) * verdict.confidence for place in order]
+
+
 def answers(verdicts: Verdicts, names: Sequence[str], tier: int, top: int) -> list[Answer]:
     order, probabilities = ranked(verdicts, top)
     labels = map(names.__getitem__, order.ravel().tolist())
@@ -176,9 +182,8 @@ def answers(verdicts: Verdicts, names: Sequence[str], tier: int, top: int) -> li
 
 def answer(verdict: Verdicts, names: Sequence[str], tier: int, top: int) -> Answer:
     """`answers`, for the verdict on a bare query."""
-    odds, confidence = verdict.odds, verdict.confidence
-    order = queries.greatest_places(verdict.similarities, top)
-    candidates = [_candidate((names[n], odds.item(n) * confidence)) for n in order]
+    order, probabilities = ranked_bare(verdict, top)
+    candidates = [_candidate((names[place], probabilities[n])) for n, place in enumerate(order)]
     return _answer(candidates, tier, verdict.known, verdict.sure)
 
 
@@ -195,6 +200,7 @@ class Rules:
         self._positions = {name: number for number, name in enumerate(classes.names)}
         self._matchers: dict[tuple[int, int], Matcher] = {}
         self._code_thresholds: dict[tuple[int, int, bool], Thresholds] = {}
+        self._last_shortlist: tuple[frozenset[str], Flags, int] | None = None
 
     def judge_tier(self, tier: int, embeddings: Floats, excluded: Flags | None = None) -> Verdicts:
         entry = self.manifest.tiers[tier]
@@ -213,30 +219,43 @@ class Rules:
         key = exit_number, length, neighbours is not None
         if key not in self._code_thresholds:
             self._code_thresholds[key] = self.manifest.exits[exit_number].thresholds(*key[1:])
-        scores = self._matcher(exit_number, decoded.shape[1]).scores(decoded, neighbours, excluded)
+        scores = self._matcher(exit_number, decoded.shape[-1]).scores(decoded, neighbours, excluded)
         return judge(scores, self._code_thresholds[key])
 
     def tier_of_code(self, exit_number: int, length: int) -> int:
         """The smallest tier that could have made such a code."""
-        numbers = [n for n, tier in enumerate(self.manifest.tiers) if tier.exit == exit_number]
-        return next(
-            (n for n in numbers if self.manifest.tiers[n].code_bytes >= length), numbers[-1]
-        )
+        for number, tier in enumerate(self.manifest.tiers):
+            if tier.exit == exit_number:
+                found = number
+                if tier.code_bytes >= length:
+                    break
+        return found
 
-    def shortlist(self, classes: Iterable[str] | None, top: int) -> tuple[Flags | None, int]:
-        """Which classes to leave out, and how many candidates there can be."""
+    def shortlist(self, classes: frozenset[str] | None, top: int) -> tuple[Flags | None, int]:
+        """Which classes to leave out, and how many candidates there can be.
+
+        Names that the model lacks are passed over: a device that is offline can't tell a mistake
+        from a class that the server has gained, and must answer as the server would.
+        """
         if top < 1:
             raise DataError(f"top is {top}; it must be at least 1")
         if classes is None:
             return None, top
-        wanted = {classes} if isinstance(classes, str) else set(classes)
-        if strangers := wanted - self._positions.keys():
-            raise DataError(f"the model has no class {min(map(repr, strangers))}: enroll it first")
-        if not wanted:
+        last = self._last_shortlist
+        if last is None or (last[0] is not classes and last[0] != classes):
+            last = self._last_shortlist = classes, *self._excluded(classes)
+        return last[1], min(top, last[2])
+
+    def _excluded(self, classes: frozenset[str]) -> tuple[Flags, int]:
+        if not classes:
             raise DataError("the shortlist is empty: name a class, or pass None for all")
+        positions = [self._positions[name] for name in classes if name in self._positions]
+        if not positions:
+            others = ", nor any other of the shortlist" * (len(classes) > 1)
+            raise DataError(f"the model has no class {min(classes)!r}{others}: enroll it first")
         excluded = np.ones(len(self._positions), bool)
-        excluded[[self._positions[name] for name in wanted]] = False
-        return excluded, min(top, len(wanted))
+        excluded[positions] = False
+        return excluded, len(positions)
 
     def _matcher(self, exit_number: int, columns: int) -> Matcher:
         key = exit_number, columns
