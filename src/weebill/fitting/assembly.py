@@ -30,7 +30,7 @@ _FIRST_CODE_LENGTHS = (4,)
 _EARLY_CODE_LENGTHS = (16,)
 _LAST_CODE_LENGTHS = (8, 16, LONGEST_SENT)
 _SLACK_BYTES = 64  # a revision's and a measurement's digits may still grow
-_HEADROOM = 1.04  # so that the user's own measurement keeps the limit too
+_HEADROOM = 1.03  # so that the user's own measurement keeps the limit too
 _NEAR_MISS = 1.2  # one high reading is no reason to throw a training away
 _READINGS = 3
 

@@ -24,7 +24,7 @@ from weebill.model.matching import TOP, Rules
 from weebill.model.tiers import load_tier
 
 # Timings wander, and a plan must leave room for the check of the finished file.
-_LATENCY_MARGIN, _MEMORY_MARGIN = 1.09, 1.1
+_LATENCY_MARGIN, _MEMORY_MARGIN = 1.06, 1.1
 _TIMED_SECONDS, _FEWEST_CALLS = 0.03, 15
 
 

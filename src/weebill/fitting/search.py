@@ -24,7 +24,7 @@ from weebill.fitting.workers import Workers
 from weebill.images import Preprocess
 
 _PLANNING_SHARE = 0.3  # of the time; importing PyTorch alone takes seconds
-_SECONDS_FOR_RIVAL_PLANS, _MOST_PLANS = 180, 3  # of one recipe
+_SECONDS_FOR_RIVAL_PLANS, _MOST_PLANS = 400, 3  # of one recipe
 _FITTED_ON = 3000  # images, for a recipe that trains no stage
 _LOOKING_SHARE = 0.5  # of the time that is left, for the first look at one plan
 _SAVING_SECONDS, _SAVING_SECONDS_AN_IMAGE = 1.5, 0.0001

@@ -2,4 +2,4 @@
 
 from weebill.errors import require_extra
 
-require_extra("torch", "torch", "timm", "onnx")
+require_extra("torch", "torch", "timm", "onnx", "torch_pruning")

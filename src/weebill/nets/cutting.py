@@ -21,7 +21,7 @@ _FEWEST_BLOCKS_FOR_TWO_EXITS = 6
 _EARLY_FEATURES, _MOST_FEATURES = 128, 384
 
 
-def cut_networks(backbone: Any, classes: int) -> Iterator[NestedNetwork]:
+def cut_networks(backbone: Any, classes: int, early_exit: bool = True) -> Iterator[NestedNetwork]:
     """Ever shorter cuts, each with its own copy of the weights.
 
     The longest ends one block into the coarsest maps. What follows there is most of a backbone's
@@ -35,7 +35,7 @@ def cut_networks(backbone: Any, classes: int) -> Iterator[NestedNetwork]:
     settings = backbone.pretrained_cfg
     blocks[0] = nn.Sequential(Pixels(settings["mean"], settings["std"]), blocks[0])
     for count in range(sides.index(sides[-1]) + 1, 0, -1):
-        yield _with_exits(copy.deepcopy(blocks[:count]), channels, classes)
+        yield _with_exits(copy.deepcopy(blocks[:count]), channels, classes, early_exit)
 
 
 def _blocks(backbone: Any, probe: torch.Tensor) -> list[nn.Module]:
@@ -54,14 +54,16 @@ def _blocks(backbone: Any, probe: torch.Tensor) -> list[nn.Module]:
     return blocks
 
 
-def _with_exits(blocks: list[nn.Module], channels: list[int], classes: int) -> NestedNetwork:
+def _with_exits(
+    blocks: list[nn.Module], channels: list[int], classes: int, early_exit: bool
+) -> NestedNetwork:
     # Early blocks and depthwise filters take over a third of the time to tune, and gain least.
     trunk = nn.Sequential(*blocks)
     for layer in (*blocks[: len(blocks) // 3], *filter(is_depthwise, trunk.modules())):
         layer.requires_grad_(False)
 
     ends = [len(blocks)]
-    if len(blocks) >= _FEWEST_BLOCKS_FOR_TWO_EXITS:
+    if early_exit and len(blocks) >= _FEWEST_BLOCKS_FOR_TWO_EXITS:
         weights = list(accumulate(sum(p.numel() for p in block.parameters()) for block in blocks))
         ends.insert(0, max(1, sum(total <= _EARLY_SHARE * weights[-1] for total in weights)))
     stages, heads = [], []

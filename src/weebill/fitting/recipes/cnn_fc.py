@@ -1,10 +1,11 @@
 """Lightweight CNN-FC (Zhou, Dai and Wang, 2019), trained as in its paper: balanced, with SGD."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
+from weebill.fitting.job import Brief, Plan, Recipe
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Packing, plans_that_fit
+from weebill.fitting.recipes.sizing import Form, Packing, plans_that_fit
 from weebill.images import Preprocess
 from weebill.nets.architectures import SIDE, create_network
 from weebill.nets.augment import PAPER
@@ -18,18 +19,15 @@ _BETAS = (256, 128, 64, 32, 16)
 
 
 def _plans(brief: Brief) -> Iterator[Plan]:
-    networks = ((f"beta {beta}", _network(beta, brief)) for beta in _BETAS)
-    return plans_that_fit(networks, [Preprocess(SIDE, SIDE)], PACKING, brief, _build)
+    forms = (_form(beta, brief) for beta in _BETAS)
+    return plans_that_fit(forms, [Preprocess(SIDE, SIDE)], PACKING, brief)
 
 
-def _network(beta: int, brief: Brief) -> NestedNetwork:
+def _form(beta: int, brief: Brief) -> Form:
     with seeded(brief.seed):
         classifier = create_network("cnn-fc", brief.sketch.classes, beta=beta)
-    return NestedNetwork.of(classifier.features, classifier.head)
-
-
-def _build(network: NestedNetwork, job: Job) -> Chain:
-    return learn(job, COURSE, PACKING, network, NestedLoss())
+    network = NestedNetwork.of(classifier.features, classifier.head)
+    return Form(f"beta {beta}", network, partial(learn, COURSE, PACKING, network, NestedLoss()))
 
 
 RECIPE = Recipe(_plans)

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count, islice
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from weebill.errors import UnavailableError
 from weebill.fitting.budget import OverBudget
 from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe, Teacher
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Packing, plans_that_fit
+from weebill.fitting.recipes.sizing import Form, Packing, plans_that_fit, roomy_first
 from weebill.images import Preprocess
 from weebill.nets.augment import Augmentation
 from weebill.nets.backbones import DEFAULT_BACKBONE, load_backbone
 from weebill.nets.cutting import cut_networks
 from weebill.nets.distillation import Knowledge, Lesson
 from weebill.nets.nested import NestedLoss, NestedNetwork
+from weebill.nets.slimming import can_slim, slimmed
 from weebill.nets.teacher import TEACHER_SIDE, Transformer
 from weebill.nets.training import Loss, seeded
 
@@ -37,12 +40,18 @@ GENTLE = Augmentation(
 )
 # Only the largest input has the detail to spare for zooming far in and out.
 BOLD = replace(GENTLE, degrees=40, shift=0.3, scale=0.8, stretch=0.3)
-COURSE = Course(GENTLE, "muon", 3e-3, weight_decay=0.05, epochs=25, largest_batch=64)
+COURSE = Course(
+    GENTLE, "muon", 3e-3, weight_decay=0.05, epochs=25, largest_batch=64, refit_share=0.4
+)
+PACKING = Packing()
 # Three points better on fine-grained photos than the default, at 1.7 times its latency.
 DETAIL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
-SIDES = (160, 144, 128, 112, 96, 80, 64, 48)
+SIDES = tuple(range(160, 40, -8))
 _THUMBNAIL_SIDE, _ENLARGED_SIDE = 96, 128  # up to the one, enlarging to the other is enough
 _ENLARGED_BYTES = 2**30  # very many thumbnails are enlarged less
+_ROOMY_SHARE = 0.66  # of the largest side
+_SLIM_SHARES = (0.75, 0.5)  # of the widened channels
+_SLIMMING_BATCHES, _SLIMMING_IMAGES = 8, 256
 _LESSON_WEIGHT = 3.0
 
 
@@ -52,37 +61,72 @@ def _plans(brief: Brief) -> Iterator[Plan]:
     if sketch.side <= _THUMBNAIL_SIDE:
         affordable = math.isqrt(_ENLARGED_BYTES // (3 * sketch.images))
         largest = min(_ENLARGED_SIDE, max(affordable, sketch.side, 64))
-    inputs = sketch.input_sizes((side for side in SIDES if side <= largest), multiple=16)
+    inputs = sketch.input_sizes((side for side in SIDES if side <= largest), multiple=8)
+    names = [brief.backbone or DEFAULT_BACKBONE]
     if _is_detailed(inputs[0]) and brief.backbone is None:
+        names.insert(0, DETAIL_BACKBONE)
+
+    is_free = False
+    for name in names:
         try:
-            whole = islice(_cuts(DETAIL_BACKBONE, brief), 1)
-            yield from plans_that_fit(whole, inputs[:1], Packing(), brief, _build)
-        except UnavailableError as error:
-            brief.progress.warn(f"tuning the default backbone instead: {error}")
+            whole = next(_cuts(name, brief, early_exit=True))
+            yield from plans_that_fit([_form(name, whole)], inputs[:1], PACKING, brief)
+            is_free = True
         except OverBudget:
-            pass
-    cuts = _cuts(brief.backbone or DEFAULT_BACKBONE, brief)
-    yield from plans_that_fit(cuts, inputs, Packing(), brief, _build)
+            continue
+        except UnavailableError as error:
+            if name != DETAIL_BACKBONE or brief.backbone:
+                raise
+            brief.progress.warn(f"tuning the default backbone instead: {error}")
+    if not is_free:
+        plans = plans_that_fit(_lesser_forms(names[-1], brief), inputs, PACKING, brief)
+        yield from roomy_first(plans, _ROOMY_SHARE * largest)
 
 
-def _cuts(name: str, brief: Brief) -> Iterator[tuple[str, NestedNetwork]]:
-    networks = cut_networks(load_backbone(name), brief.sketch.classes)
-    for dropped in count():
+def _lesser_forms(name: str, brief: Brief) -> Iterator[Form]:
+    """With no early exit, then ever slimmer, and then ever shorter."""
+    cuts = _cuts(name, brief, early_exit=False)
+    yield _form(name, longest := next(cuts))
+    shares = _SLIM_SHARES if can_slim(longest) else ()
+    for share in shares:
+        yield _form(name, longest, share)
+    for dropped, cut in enumerate(cuts, 1):
+        form = _form(name, cut, min(shares, default=None))
+        yield form._replace(name=f"{form.name}, less {dropped} blocks", is_last_resort=True)
+
+
+def _cuts(name: str, brief: Brief, early_exit: bool) -> Iterator[NestedNetwork]:
+    networks = cut_networks(load_backbone(name), brief.sketch.classes, early_exit)
+    while True:
         with seeded(brief.seed):
-            if (network := next(networks, None)) is None:
-                return
-        yield Path(name).stem + f" less {dropped}" * bool(dropped), network
+            network = next(networks, None)
+        if network is None:
+            return
+        yield network
+
+
+def _form(backbone: str, network: NestedNetwork, share: float | None = None) -> Form:
+    name, build = Path(backbone).stem, partial(_build, network, share)
+    if share is None:
+        return Form(name, network, build)
+    # Which channels stay depends on the images, but what they cost does not.
+    noise = np.random.default_rng(0).integers(0, 256, (8, 64, 64, 3), np.uint8)
+    return Form(f"{name} at {share:.0%}", slimmed(network, share, torch.from_numpy(noise)), build)
 
 
 def _is_detailed(size: Preprocess) -> bool:
     return size.width * size.height > _ENLARGED_SIDE**2
 
 
-def _build(network: NestedNetwork, job: Job) -> Chain:
+def _build(network: NestedNetwork, share: float | None, job: Job) -> Chain:
     course = replace(COURSE, augmentation=BOLD) if _is_detailed(job.preprocess) else COURSE
+    if share is not None:
+        batches = course.batches(job, job.train, job.seed)
+        drawn = [batches.draw(step).inputs for step in range(_SLIMMING_BATCHES)]
+        network = slimmed(network, share, torch.cat(drawn)[:_SLIMMING_IMAGES])
     with seeded(job.seed):
         loss = _loss(network, job)
-    return learn(job, course, Packing(), network, loss)
+    return learn(course, PACKING, network, loss, job)
 
 
 def _loss(network: NestedNetwork, job: Job) -> Loss:

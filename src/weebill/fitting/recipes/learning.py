@@ -20,7 +20,6 @@ from weebill.nets.symmetry import find_symmetries
 from weebill.nets.training import Loss, Run, Schedule, train
 
 _PROBES_AT = (0.15, 0.4, 0.7)  # of the first run, when mirroring and hue are tried
-_REFIT_SHARE = 0.25  # of all training, for going on with the held-out images too
 _COMPRESSING_SHARE = 0.25
 _REFIT_RATE = 0.4  # of the first run's peak
 _TIMED_EPOCHS = 12  # times the usual, at most, when the user gives time for them
@@ -38,6 +37,7 @@ class Course:
     epochs: float  # on a thousand images; more images need fewer
     largest_batch: int
     balance: float = 0.5
+    refit_share: float = 0.25  # of all training, for going on with the held-out images too
 
     def batches(self, job: Job, rows: NDArray[np.intp], seed: int) -> ImageBatches:
         size = int(np.clip(32 * round(len(rows) ** 0.5 / 24), 32, self.largest_batch))
@@ -62,7 +62,7 @@ class Course:
         return replace(schedule, epochs=_TIMED_EPOCHS * epochs, deadline=deadline)
 
 
-def learn(job: Job, course: Course, packing: Packing, network: NestedNetwork, loss: Loss) -> Chain:
+def learn(course: Course, packing: Packing, network: NestedNetwork, loss: Loss, job: Job) -> Chain:
     """Train a copy on `job.train`, keep those stages to be judged, then go on with every image."""
     learner = _Learner(job, course, packing, copy.deepcopy(network), loss)
     try:
@@ -99,7 +99,7 @@ class _Learner:
 
     def train(self) -> Sequence[bytes]:
         job, batches, network = self._job, self._batches, self._fitting.network
-        share = 1 - _REFIT_SHARE * self.refits - _COMPRESSING_SHARE * bool(self._size)
+        share = 1 - self._course.refit_share * self.refits - _COMPRESSING_SHARE * bool(self._size)
         probe = _Probe(job, network, batches)
         run = train(
             network,
@@ -131,12 +131,14 @@ class _Learner:
         batches = self._course.batches(job, np.append(job.train, job.held_out), job.seed + 1)
         batches.mirror, batches.hue = self._batches.mirror, self._batches.hue
         if self._size:
-            return self._compressed(self._small, batches, _REFIT_SHARE, self._size).stages
+            return self._compressed(
+                self._small, batches, self._course.refit_share, self._size
+            ).stages
         train(
             self._fitting.network,
             batches,
             self._loss,
-            self._retraining(_REFIT_SHARE),
+            self._retraining(self._course.refit_share),
             seed=job.seed,
             checkpoint=self.checkpoints[1],
             progress=job.progress,

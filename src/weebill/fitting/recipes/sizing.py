@@ -69,34 +69,49 @@ class Packing:
         return 0 if allowance is None else deflated_bytes(stages) - allowance
 
 
-def plans_that_fit(
-    networks: Iterable[tuple[str, NestedNetwork]],
-    inputs: Sequence[Preprocess],
-    packing: Packing,
-    brief: Brief,
-    build: Callable[[NestedNetwork, Job], Chain],
-) -> Iterator[Plan]:
-    """Each network at its largest input, unless a better one could have that input too.
+class Form(NamedTuple):
+    """A network to measure, and how to build a chain that will cost as much."""
 
-    `networks` are named, and run from the best to the smallest. Raises if none keeps the budget.
+    name: str
+    network: NestedNetwork
+    build: Callable[[Job], Chain]
+    is_last_resort: bool = False  # wanted only if no earlier form fits at all
+
+
+def plans_that_fit(
+    forms: Iterable[Form], inputs: Sequence[Preprocess], packing: Packing, brief: Brief
+) -> Iterator[Plan]:
+    """Each form at its largest input, unless a better one could have that input too.
+
+    `forms` run from the best to the smallest. Raises if none keeps the budget.
     """
-    budget, classes, taken = brief.budget, brief.sketch.classes, len(inputs)
-    for name, network in networks:
+    budget, classes, larger = brief.budget, brief.sketch.classes, inputs
+    for name, network, build, is_last_resort in forms:
+        if is_last_resort and larger is not inputs:
+            return
         stages_at = cache(partial(packing.stages, network))
-        excess = packing.excess_bytes(
-            Fitting(network, inputs[0], classes, budget), stages_at(inputs[0])
-        )
-        if excess > 0:
-            continue
-        if sizes := inputs_that_fit(inputs[:taken], stages_at, classes, budget):
-            size, taken = sizes[0], taken - len(sizes)
-            latency = latency_ms(stages_at(size), size, classes, budget)
-            yield Plan(size, partial(build, network), name, latency)
-            if not taken:
+        fitting = Fitting(network, inputs[0], classes, budget)
+        excess = packing.excess_bytes(fitting, stages_at(inputs[0]))
+        if excess <= 0 and (sizes := inputs_that_fit(larger, stages_at, classes, budget)):
+            latency = latency_ms(stages_at(sizes[0]), sizes[0], classes, budget)
+            yield Plan(sizes[0], build, name, latency)
+            if not (larger := larger[: -len(sizes)]):
                 return
-    if taken == len(inputs):
+    if larger is inputs:
         cost = forecast(stages_at(inputs[-1]), inputs[-1], classes, budget)
-        refusal = budget.refusal(cost._replace(size=(budget.size or 0) + excess))
-        if refusal:
+        if refusal := budget.refusal(cost._replace(size=(budget.size or 0) + excess)):
             raise refusal
-        yield Plan(inputs[-1], partial(build, network), name, cost.latency_ms)  # by a hair
+        yield Plan(inputs[-1], build, name, cost.latency_ms)  # it fits by a hair
+
+
+def roomy_first(plans: Iterable[Plan], side: float) -> Iterator[Plan]:
+    """Below this side, a smaller network on a larger input is the more promising."""
+    cramped = []
+    for plan in plans:
+        if plan.preprocess.width * plan.preprocess.height < side**2:
+            cramped.append(plan)
+        else:
+            yield plan
+            yield from reversed(cramped)
+            cramped.clear()
+    yield from reversed(cramped)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
+from weebill.fitting.job import Brief, Plan, Recipe
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Fitting, Packing, plans_that_fit
+from weebill.fitting.recipes.sizing import Fitting, Form, Packing, plans_that_fit, roomy_first
 from weebill.nets.augment import Augmentation
-from weebill.nets.nested import NestedLoss, NestedNetwork
+from weebill.nets.nested import NestedLoss
 from weebill.nets.tiny import Design, tiny_network
 from weebill.nets.training import seeded
 
@@ -43,7 +43,7 @@ DESIGNS = (
 )
 SIDES = (64, 48, 40, 32, 24, 16)
 _TYPICAL = DESIGNS[2]
-_LEAST_SIDE_FOR_WIDTH = 32  # below this, a narrower network on a larger input comes first
+_ROOMY_SIDE = 32
 
 
 def _plans(brief: Brief) -> Iterator[Plan]:
@@ -51,31 +51,19 @@ def _plans(brief: Brief) -> Iterator[Plan]:
     sketch = brief.sketch
     enough = min((side for side in SIDES if side >= max(sketch.side, 32)), default=SIDES[0])
     inputs = sketch.input_sizes((side for side in SIDES if side <= enough), multiple=8)
-    typical = Fitting(_network(_TYPICAL, brief), inputs[0], sketch.classes, brief.budget)
-    packing = TIGHT if TIGHT.size_to_reach(typical) else PACKING
-    networks = ((_name(design), _network(design, brief)) for design in DESIGNS)
-    plans = plans_that_fit(networks, inputs, packing, brief, partial(_build, packing))
-    cramped = []
-    for plan in plans:
-        if plan.preprocess.width * plan.preprocess.height < _LEAST_SIDE_FOR_WIDTH**2:
-            cramped.append(plan)
-        else:
-            yield plan
-    yield from reversed(cramped)
+    typical = _form(_TYPICAL, PACKING, brief).network
+    is_tight = TIGHT.size_to_reach(Fitting(typical, inputs[0], sketch.classes, brief.budget))
+    packing = TIGHT if is_tight else PACKING
+    forms = (_form(design, packing, brief) for design in DESIGNS)
+    return roomy_first(plans_that_fit(forms, inputs, packing, brief), _ROOMY_SIDE)
 
 
-def _name(design: Design) -> str:
-    channels = design.channels[: 4 if design.stages == 3 else 3]
-    return f"{'-'.join(map(str, channels))} channels, {design.stages}-stage"
-
-
-def _network(design: Design, brief: Brief) -> NestedNetwork:
+def _form(design: Design, packing: Packing, brief: Brief) -> Form:
     with seeded(brief.seed):
-        return tiny_network(design, brief.sketch.classes)
-
-
-def _build(packing: Packing, network: NestedNetwork, job: Job) -> Chain:
-    return learn(job, COURSE, packing, network, NestedLoss())
+        network = tiny_network(design, brief.sketch.classes)
+    channels = "-".join(map(str, design.channels[: 4 if design.stages == 3 else 3]))
+    build = partial(learn, COURSE, packing, network, NestedLoss())
+    return Form(f"{channels} channels, {design.stages}-stage", network, build)
 
 
 RECIPE = Recipe(_plans)
