@@ -100,6 +100,12 @@ def test_a_teacher_is_asked_once_for_all_plans(monkeypatch):
     assert all((job.hints == job.pixels[:, 0, 0]).all() for *_, job in runs)
 
 
+def test_of_equals_the_pretrained_network_wins(shared_nested_model, photos):
+    fitted = weebill.fit(photos)
+    assert [tried.accuracy for tried in fitted.tried].count(1) > 1
+    assert fitted.model.manifest.fingerprint == describe(shared_nested_model)["fingerprint"]
+
+
 def test_training_that_does_worse_is_not_kept(monkeypatch):
     enter(monkeypatch, frozen=0, poor=2)
     assert winner(time="1h") == "frozen"

@@ -27,9 +27,9 @@ class Cost(NamedTuple):
 class OverBudget(BudgetError):
     """`excess` is the product of each exceeded limit's ratio: the lower, the nearer the miss."""
 
-    def __init__(self, message: str, excess: float = math.inf) -> None:
-        super().__init__(message)
-        self.excess = excess
+    def __init__(self, needs: str, advice: str = "", excess: float = math.inf) -> None:
+        super().__init__(f"{needs}; try {advice}" if advice else needs)
+        self.needs, self.excess = needs, excess
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,7 @@ class Budget:
         if not overs:
             return None
         ratios, needs, options = zip(*overs, strict=True)
-        return OverBudget(
-            f"needs {' and '.join(needs)}; try {' '.join(options)}", math.prod(ratios)
-        )
+        return OverBudget(f"needs {' and '.join(needs)}", " ".join(options), math.prod(ratios))
 
 
 def _rounded_up(value: float) -> str:

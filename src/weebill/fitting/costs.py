@@ -3,6 +3,8 @@
 import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -49,11 +51,20 @@ def inputs_that_fit(
 ) -> Sequence[Preprocess]:
     """Of `inputs`, which run from the largest down, those that keep latency and memory."""
 
+    @cache
     def fits(preprocess: Preprocess) -> bool:
-        return not budget.refusal(forecast(stages_at(preprocess), preprocess, classes, budget))
+        # Memory takes a new process to measure, so latency has the first word.
+        limits = [replace(budget, memory=None)] * bool(budget.latency_ms)
+        limits += [replace(budget, latency_ms=None)] * bool(budget.memory)
+        return not any(
+            each.refusal(forecast(stages_at(preprocess), preprocess, classes, each))
+            for each in limits
+        )
 
-    if not (budget.latency_ms or budget.memory) or fits(inputs[0]):
+    if fits(inputs[0]):
         return inputs
+    if not fits(inputs[-1]):
+        return []
     return inputs[bisect_left(inputs, True, lo=1, key=fits) :]
 
 

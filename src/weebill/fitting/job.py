@@ -131,3 +131,4 @@ class Recipe:
     plans: Callable[[Brief], Iterable[Plan]]
     trains: bool = True
     teacher: Callable[[], Teacher] | None = None
+    wins_ties: bool = False

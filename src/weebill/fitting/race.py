@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from weebill.errors import UnavailableError, WeebillError
-from weebill.fitting.candidate import STUDIED, Candidate, Entry, Workshop
+from weebill.fitting.candidate import GLANCED, STUDIED, Candidate, Entry, Workshop
 from weebill.fitting.clock import Clock, OutOfTime
 from weebill.fitting.features import gathered
 from weebill.fitting.job import Brief, Job, Teacher, Unfinished
@@ -25,6 +25,7 @@ _TEACHER_SHARE, _LEAST_SECONDS_TO_TEACH = 0.25, 30
 _TEACHER_CHUNK = 32
 # What follows a training, until a model has shown it: fitting the exits, and measuring the file.
 _FINISHING_SECONDS, _FINISHING_SECONDS_AN_IMAGE = 3, 0.0003
+_SAFETY_SHARE = 0.015  # of the time: to misjudge that would lose the training
 
 
 def job_for(entry: Entry, images: int, workshop: Workshop, brief: Brief) -> Job:
@@ -102,7 +103,7 @@ class Race:
                 candidates.append(candidate)
         # Measuring a leader's file now saves the long run from being spent on one that can't fit.
         ranked = _ranked(candidates)
-        while ranked and not self.standings.finish(ranked[0]):
+        while ranked and not self.standings.finish(ranked[0], GLANCED):
             del ranked[0]
         self.standings.withdraw(candidates)
         bar = _HOPELESS * (1 - ranked[0].promise) + ranked[0].noise if ranked else 0
@@ -122,8 +123,10 @@ class Race:
         if self.standings.best is None:
             self.clock.end = math.inf  # better a moment late than a whole training lost
         # It was judged before it trained on every image, so it gets the benefit of the doubt.
-        finished = [self.standings.finish(candidates[0], doubt=1)] if candidates else []
-        finished += map(self.standings.finish, candidates[1:])
+        finished = [
+            self.standings.finish(candidate, STUDIED, doubt=candidate is candidates[0])
+            for candidate in candidates
+        ]
         return any(finished)
 
     def _train(self, entries: Sequence[Entry], seconds: float, final: bool) -> list[Candidate]:
@@ -163,6 +166,7 @@ class Race:
         fitting = _FINISHING_SECONDS + _FINISHING_SECONDS_AN_IMAGE * images
         fitting = max(fitting, 1.3 * self.standings.assembly_seconds)
         finishing = sum(fitting + 1.3 * passes * e.plan.latency_ms / 1000 for e in finalists)
+        finishing += _SAFETY_SHARE * (self.end - self.clock.started)
         return self.end - finishing - self.workshop.workers.delay - time.monotonic()
 
 

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -23,10 +24,10 @@ from weebill.fitting.standings import Standings, Tried
 from weebill.fitting.workers import Workers
 from weebill.images import Preprocess
 
-_PLANNING_SHARE = 0.3  # of the time; importing PyTorch alone takes seconds
+_PLANNING_SHARE = 0.35  # of the time; importing PyTorch alone takes seconds
 _SECONDS_FOR_RIVAL_PLANS, _MOST_PLANS = 400, 3  # of one recipe
 _FITTED_ON = 3000  # images, for a recipe that trains no stage
-_LOOKING_SHARE = 0.5  # of the time that is left, for the first look at one plan
+_LOOK_SECONDS, _LOOK_SECONDS_AN_IMAGE, _CODING_SECONDS = 2, 0.0007, 0.0002  # beyond the stages
 _SAVING_SECONDS, _SAVING_SECONDS_AN_IMAGE = 1.5, 0.0001
 
 
@@ -65,13 +66,20 @@ class Search:
         self._untrained: list[Entry] = []
         self._reserves: list[Entry] = []  # the cheapest plan of each of those recipes
         self._trained: list[Entry] = []
+        planning_end = clock.started + _PLANNING_SHARE * (brief.budget.seconds or math.inf)
+        hurried = replace(brief, progress=Clock(clock, clock.started, planning_end))
         for name, load in recipes.items():
-            is_late = clock.elapsed() > _PLANNING_SHARE * (brief.budget.seconds or math.inf)
-            if is_late and self._untrained:
+            if self._untrained and time.monotonic() > planning_end:
                 self._leave_out(name)
-            else:
+                continue
+            try:
                 with self._standings.attempt(name):
-                    self._plan(name, load())
+                    self._plan(name, load(), hurried if self._untrained else brief)
+            except OutOfTime:
+                if not self._untrained:
+                    raise
+                if all(entry.name != name for entry in self._trained):
+                    self._leave_out(name)
 
     @property
     def inputs(self) -> list[Preprocess]:
@@ -101,11 +109,12 @@ class Search:
             raise standings.refusal()
         return Found(standings.best, standings.tried, interrupted)
 
-    def _plan(self, name: str, recipe: Recipe) -> None:
-        entries = (Entry(name, recipe, plan) for plan in recipe.plans(self._brief))
+    def _plan(self, name: str, recipe: Recipe, brief: Brief) -> None:
+        entries = (Entry(name, recipe, plan) for plan in recipe.plans(brief))
         if recipe.trains:
             has_time = (self._seconds or 0) >= _SECONDS_FOR_RIVAL_PLANS
-            self._trained += islice(entries, _MOST_PLANS if has_time else 1)
+            for entry in islice(entries, _MOST_PLANS if has_time else 1):
+                self._trained.append(entry)  # one by one, as the time to plan may run out
         else:
             best, *cheaper = entries
             self._untrained.append(best)
@@ -115,9 +124,12 @@ class Search:
         standings = self._standings
         for entry in self._untrained:
             with standings.attempt(entry):
-                chain = self._affordable(self._build(entry, workshop), entry, workshop)
-                if chain is not None:
-                    standings.enter(Candidate(entry, chain, workshop), "at a first look")
+                if len(self._untrained) == 1:
+                    standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
+                elif entry is not self._untrained[0] and not self._has_time_to_look(workshop):
+                    self._leave_out(entry)
+                else:
+                    self._look_at(entry, workshop)
         standings.settle()
         if standings.best is None and self._reserves:
             # Only a finished file can tell that nothing fits, and what would.
@@ -128,26 +140,27 @@ class Search:
     def _build(self, entry: Entry, workshop: Workshop) -> Chain:
         return entry.plan.build(job_for(entry, _FITTED_ON, workshop, self._brief))
 
-    def _affordable(self, chain: Chain, entry: Entry, workshop: Workshop) -> Chain | None:
-        """As many stages as may keep the budget, if there is time to look at them."""
-        if len(self._untrained) == 1:
-            return chain
-        budget, classes = self._brief.budget, len(workshop.dataset.classes)
+    def _look_at(self, entry: Entry, workshop: Workshop) -> None:
+        """At as many of its stages as may keep the budget."""
+        chain, budget = self._build(entry, workshop), self._brief.budget
+        classes = len(workshop.dataset.classes)
         for count in range(len(chain.stages), 0, -1):
             stages = chain.stages[:count]
-            cost = Cost(
-                deflated_bytes(stages), latency_ms(stages, entry.plan.preprocess, classes, budget)
-            )
-            if (refusal := budget.refusal(cost)) is None:
+            latency = latency_ms(stages, entry.plan.preprocess, classes, budget)
+            if (refusal := budget.refusal(Cost(deflated_bytes(stages), latency))) is None:
                 break
+        if refusal:
+            self._standings.rule_out(entry, refusal.needs)
+        elif entry is self._untrained[0] or self._has_time_to_look(workshop, latency):
+            self._standings.enter(Candidate(entry, chain.first(count), workshop), "at a first look")
         else:
-            self._standings.rule_out(entry, str(refusal).partition(";")[0])
-            return None
-        seconds = cost.latency_ms / 1000 * min(len(workshop.dataset.labels), GLANCED)
-        if entry is not self._untrained[0] and seconds > _LOOKING_SHARE * self._clock.left():
             self._leave_out(entry)
-            return None
-        return chain.first(count)
+
+    def _has_time_to_look(self, workshop: Workshop, latency_ms: float = 0) -> bool:
+        """And then to finish a model, which takes about as long again."""
+        images = len(workshop.dataset.labels)
+        looking = _LOOK_SECONDS + min(images, GLANCED) * (_LOOK_SECONDS_AN_IMAGE + latency_ms / 1e3)
+        return 2 * looking + images * (_CODING_SECONDS + latency_ms / 1e3) < self._clock.left()
 
     def _leave_out(self, what: Entry | str) -> None:
         self._clock.say(f"No time to try {what}")

@@ -16,7 +16,8 @@ from weebill.fitting.job import Brief
 from weebill.units import show_bytes
 
 _CLOSE = 0.005  # a first look is this much too hopeful, as it takes the best of several settings
-_HURRIED_SECONDS = 60  # with less time left, exits are fitted on the first look's sample
+# With under this for each image, exits are fitted on the first look's sample alone.
+_UNHURRIED_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Standings:
         """`contested` is false when the user named the recipe."""
         self._brief, self._clock, self._contested = brief, clock, contested
         self.best: Assembled | None = None
-        self.assembly_seconds = 0.0  # the longest so far
+        self.assembly_seconds = 0.0  # the longest so far, after a training
         self._leader: Candidate | None = None
         self._waiting: list[Candidate] = []  # looked at, and not assembled
         self._records: dict[object, Tried] = {}
@@ -58,13 +59,14 @@ class Standings:
             raise
         except BudgetError as error:
             self._failures.append((str(what), error))
-            self.rule_out(what, str(error).partition(";")[0])
+            self.rule_out(what, error.needs if isinstance(error, OverBudget) else str(error))
         except (UnavailableError, TrainingError) as error:
             is_asked = self._brief.backbone and isinstance(error, UnavailableError)
             if is_asked or not self._contested:
                 raise
+            is_known = any(str(error) == str(earlier) for _, earlier in self._failures)
+            self._clock.warn(f"could not try {what}{' either' if is_known else f': {error}'}")
             self._failures.append((str(what), error))
-            self._clock.warn(f"could not try {what}: {error}")
             self.rule_out(what, "could not be tried")
 
     def rule_out(self, what: Entry | str, reason: str) -> None:
@@ -73,17 +75,12 @@ class Standings:
     def enter(self, candidate: Candidate, fate: str) -> None:
         """Take a first look. Only the most promising keeps its features."""
         stages, classes = candidate.chain.stages, len(candidate.workshop.dataset.classes)
-        tried = Tried(str(candidate.entry), fate)
-        if self._contested or self._waiting:
-            latency = latency_ms(stages, candidate.preprocess, classes, self._brief.budget)
-            costs = deflated_bytes(stages), latency
-            tried = Tried(tried.name, fate, candidate.promise, *costs)
-            if self._contested:
-                self._clock.say(f"{tried.name}, {fate}: {candidate.promise:.1%} held out")
-        self._records[candidate] = tried
+        latency = latency_ms(stages, candidate.preprocess, classes, self._brief.budget)
+        name, promise = str(candidate.entry), candidate.promise
+        self._clock.say(f"{name}, {fate}: {promise:.1%} held out")
+        self._records[candidate] = Tried(name, fate, promise, deflated_bytes(stages), latency)
         self._waiting.append(candidate)
-        if len(self._waiting) > 1:
-            self._waiting.sort(key=lambda each: -each.promise)
+        self._waiting.sort(key=lambda each: (-each.promise, not each.entry.recipe.wins_ties))
         for runner_up in self._waiting[1:]:
             runner_up.release()
 
@@ -101,13 +98,16 @@ class Standings:
             if candidate in self._waiting:
                 self._waiting.remove(candidate)
 
-    def finish(self, candidate: Candidate, doubt: float = 0) -> bool:
+    def finish(self, candidate: Candidate, images: int | None = None, doubt: float = 0) -> bool:
         """Whether it keeps the budget. It may trail by `doubt` standard errors and still lead."""
         started = time.monotonic()
-        images = GLANCED if self._clock.left() < _HURRIED_SECONDS else STUDIED
+        if images is None:
+            needed = _UNHURRIED_SECONDS * min(len(candidate.workshop.dataset.labels), STUDIED)
+            images = STUDIED if needed < self._clock.left() else GLANCED
         with self.attempt(candidate.entry):
             assembled = assemble(candidate, images, self._brief.budget)
-            self.assembly_seconds = max(self.assembly_seconds, time.monotonic() - started)
+            if candidate.entry.recipe.trains:
+                self.assembly_seconds = max(self.assembly_seconds, time.monotonic() - started)
             self._note(candidate, assembled)
             accuracy = self._comparable(assembled, candidate)
             accuracy += doubt * standard_error(accuracy, assembled.first_fold)

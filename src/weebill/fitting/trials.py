@@ -78,7 +78,8 @@ class Trial:
     def _likeness(self, blanks: Floats, columns: int) -> Floats:
         directions = unit(self.head.projection(blanks)[:, 1:columns])
         likeness: Floats = unit(self._queries[:, 1:columns]) @ directions.T
-        return likeness * (likeness > self.on_device(columns).best_similarity[:, None])
+        likeness *= likeness > self.on_device(columns).best_similarity[:, None]
+        return likeness
 
 
 def outcome(trials: Sequence[Trial], score: Callable[[Trial], Scores]) -> Outcome | None:

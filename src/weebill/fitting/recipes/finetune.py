@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,8 @@ def _plans(brief: Brief) -> Iterator[Plan]:
     is_free = False
     for name in names:
         try:
-            whole = next(_cuts(name, brief, early_exit=True))
+            backbone = load_backbone(name)
+            whole = next(_cuts(backbone, brief, early_exit=True))
             yield from plans_that_fit([_form(name, whole)], inputs[:1], PACKING, brief)
             is_free = True
         except OverBudget:
@@ -79,13 +81,13 @@ def _plans(brief: Brief) -> Iterator[Plan]:
                 raise
             brief.progress.warn(f"tuning the default backbone instead: {error}")
     if not is_free:
-        plans = plans_that_fit(_lesser_forms(names[-1], brief), inputs, PACKING, brief)
+        plans = plans_that_fit(_lesser_forms(name, backbone, brief), inputs, PACKING, brief)
         yield from roomy_first(plans, _ROOMY_SHARE * largest)
 
 
-def _lesser_forms(name: str, brief: Brief) -> Iterator[Form]:
+def _lesser_forms(name: str, backbone: Any, brief: Brief) -> Iterator[Form]:
     """With no early exit, then ever slimmer, and then ever shorter."""
-    cuts = _cuts(name, brief, early_exit=False)
+    cuts = _cuts(backbone, brief, early_exit=False)
     yield _form(name, longest := next(cuts))
     shares = _SLIM_SHARES if can_slim(longest) else ()
     for share in shares:
@@ -95,8 +97,8 @@ def _lesser_forms(name: str, brief: Brief) -> Iterator[Form]:
         yield form._replace(name=f"{form.name}, less {dropped} blocks", is_last_resort=True)
 
 
-def _cuts(name: str, brief: Brief, early_exit: bool) -> Iterator[NestedNetwork]:
-    networks = cut_networks(load_backbone(name), brief.sketch.classes, early_exit)
+def _cuts(backbone: Any, brief: Brief, early_exit: bool) -> Iterator[NestedNetwork]:
+    networks = cut_networks(backbone, brief.sketch.classes, early_exit)
     while True:
         with seeded(brief.seed):
             network = next(networks, None)

@@ -49,4 +49,5 @@ def _chain(backbone: FrozenBackbone, size: Preprocess, classes: int, budget: Bud
     return Chain(export_stages(shortest.stages, size.width, size.height), gist=shortest.gist)
 
 
-RECIPE = Recipe(_plans, trains=False)
+# Of recipes that do equally well on the images at hand, this one does best on others.
+RECIPE = Recipe(_plans, trains=False, wins_ties=True)

@@ -1,5 +1,6 @@
 """Choosing networks and input sizes that will keep a budget, before any of them is trained."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -62,6 +63,11 @@ class Packing:
             smallest_quantized=self.smallest_quantized,
         )
 
+    def is_far_too_large(self, fitting: Fitting) -> bool:
+        """Spares exporting it: deflating saves under two bits a weight."""
+        weights = sum(weight.numel() for weight in fitting.network.stages.parameters())
+        return weights * (self.planned_bits - 2) / 8 > (fitting.budget.size or math.inf)
+
     def excess_bytes(self, fitting: Fitting, stages: Sequence[bytes]) -> int:
         network, size, classes, budget = fitting
         widths = network.feature_widths(size.height, size.width)
@@ -86,20 +92,26 @@ def plans_that_fit(
     `forms` run from the best to the smallest. Raises if none keeps the budget.
     """
     budget, classes, larger = brief.budget, brief.sketch.classes, inputs
-    for name, network, build, is_last_resort in forms:
+    for name, network, build, is_last_resort in brief.progress.track(forms, "Planning"):
         if is_last_resort and larger is not inputs:
             return
         stages_at = cache(partial(packing.stages, network))
         fitting = Fitting(network, inputs[0], classes, budget)
-        excess = packing.excess_bytes(fitting, stages_at(inputs[0]))
-        if excess <= 0 and (sizes := inputs_that_fit(larger, stages_at, classes, budget)):
+        if (
+            packing.is_far_too_large(fitting)
+            or packing.excess_bytes(fitting, stages_at(inputs[0])) > 0
+        ):
+            continue
+        if sizes := inputs_that_fit(larger, stages_at, classes, budget):
             latency = latency_ms(stages_at(sizes[0]), sizes[0], classes, budget)
             yield Plan(sizes[0], build, name, latency)
             if not (larger := larger[: -len(sizes)]):
                 return
     if larger is inputs:
-        cost = forecast(stages_at(inputs[-1]), inputs[-1], classes, budget)
-        if refusal := budget.refusal(cost._replace(size=(budget.size or 0) + excess)):
+        stages = stages_at(inputs[-1])
+        size = (budget.size or 0) + packing.excess_bytes(fitting, stages)
+        cost = forecast(stages, inputs[-1], classes, budget)._replace(size=size)
+        if refusal := budget.refusal(cost):
             raise refusal
         yield Plan(inputs[-1], build, name, cost.latency_ms)  # it fits by a hair
 
