@@ -65,6 +65,7 @@ class Inputs:
     def __init__(self, root: Path, quick: bool) -> None:
         self.root, self.quick = root, quick
         self.many = 4000 if quick else 100_000
+        self._read: set[Path] = set()
         root.mkdir(parents=True, exist_ok=True)
 
     def folder(
@@ -78,7 +79,12 @@ class Inputs:
                 pixels = photo(number % classes, first + number, size)
                 (place / f"photo{number}.jpg").write_bytes(jpeg(pixels))
 
-        return self._kept(f"{count}-{size[0]}x{size[1]}-{classes}-{first}", write)
+        folder = self._kept(f"{count}-{size[0]}x{size[1]}-{classes}-{first}", write)
+        if folder not in self._read:  # or whoever went first would pay for the disk
+            self._read.add(folder)
+            for file in folder.glob("*/*"):
+                file.read_bytes()
+        return folder
 
     def files(self, count: int, size: Size = SMALL, classes: int = 3) -> list[Path]:
         return sorted(self.folder(count, size, classes).glob("*/*"))

@@ -53,7 +53,9 @@ def test_only_the_stages_that_are_needed_come_and_only_once(link, manifest):
         assert link.received - received < 3000
 
 
-def test_closing_ends_a_download(link, manifest):
+def test_closing_ends_a_download(link, manifest, monkeypatch):
+    """Left to itself, the stalled request would give up only after 30 s."""
+    monkeypatch.setattr("weebill.device.downloads._QUICK_SECONDS", 30)
     before = set(threading.enumerate())
     with weebill.connect(link.url, max_memory=manifest.tiers[0].memory_bytes) as device:
         connections = link.connections
@@ -61,7 +63,7 @@ def test_closing_ends_a_download(link, manifest):
         device.set_limits(max_memory=None)
         wait_for(lambda: link.connections > connections)
         assert device.predict(IMAGE).fallback
-    wait_for(lambda: not any("weebill" in t.name for t in {*threading.enumerate()} - before))
+    wait_for(lambda: not any("weebill" in t.name for t in {*threading.enumerate()} - before), 25)
 
 
 def test_a_download_goes_on_from_where_it_was_cut(link, manifest):

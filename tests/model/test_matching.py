@@ -71,7 +71,7 @@ def test_a_bare_query_gets_its_answer_in_a_batch(top):
     assert scores.blank.any()
     assert len({(given.label is None, given.sure) for given in together}) == 3
     for query, expected in zip(queries, together, strict=True):
-        verdict = judge(matcher.scores(query, on_device=True), thresholds)
+        verdict = judge(matcher.scores(query), thresholds)
         alone = answer(verdict, classes.names, 0, top)
         assert (alone.label, alone.sure) == (expected.label, expected.sure)
         assert [c.label for c in alone.top] == [c.label for c in expected.top]
@@ -87,13 +87,14 @@ def test_a_class_outside_the_shortlist_never_ties_with_a_far_one_in_it():
     assert {candidate.label for one in given for candidate in one.top} == {"2", "3"}
 
 
-@pytest.mark.parametrize(("columns", "gist"), [(10, 0), (40, 900), (500, 0)])
-def test_a_projection_gives_a_row_the_same_bits_alone_and_in_a_batch(columns, gist):
+@pytest.mark.parametrize(("columns", "gist"), [(10, 0), (40, 900), (200, 300), (500, 0)])
+def test_a_projection_is_its_matrix_product_alone_and_in_a_batch(columns, gist):
     generator = np.random.default_rng(2)
-    weights, features = (generator.standard_normal((n, 1000), np.float32) for n in (columns, 9))
+    weights, features = (generator.standard_normal((n, 1000), np.float32) for n in (columns, 300))
     weights[1:, 1000 - gist :] = 0
     projection = Projection(weights, np.ones(columns, np.float32))
-    together = projection(features)
-    np.testing.assert_allclose(together, features.astype(float) @ weights.T + 1, atol=1e-3)
-    np.testing.assert_array_equal(together, [projection(row) for row in features])
+    expected = features.astype(float) @ weights.T + 1
+    np.testing.assert_allclose(projection(features), expected, atol=1e-3)
+    np.testing.assert_allclose(projection(features[:3]), expected[:3], atol=1e-3)
+    np.testing.assert_allclose(projection(features[0]), expected[0], atol=1e-3)
     np.testing.assert_array_equal(projection.weights, weights)

@@ -29,6 +29,8 @@ _WAITING_SHARE = 0.9  # of the deadline; the rest is for waking up and answering
 class ConnectedRecognizer(Recognizer):
     """Takes `Recognizer`'s options too. docs/device.md explains each."""
 
+    _is_local = False
+
     def __init__(
         self,
         url: str,
@@ -97,9 +99,6 @@ class ConnectedRecognizer(Recognizer):
 
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings._replace(at_hand=self._updater.at_hand))
-
-    def _answer(self, state: State, frame: Bytes, request: Request) -> Answer:
-        return self._answers(state, [frame], request)[0]
 
     def _answers(self, state: State, batches: list[Bytes], request: Request) -> list[Answer]:
         given: dict[int, Answer] = {}

@@ -81,11 +81,12 @@ class Governor:
         self._owes_memory = False
         self._state: State | None = None
         room, tiers = Room(limits, self.free_bytes, slowdown=0), settings.tiers(model)
-        self._refuse_unless_fit(model, room)
+        costs = settings.costs(model)
+        self._refuse_unless_fit(model, costs, room)
         # Speed is learned on the smallest tier, and weights may have yet to be fetched.
         starts_small = self.is_timing or settings.at_hand
-        first = tiers[0] if starts_small else room.largest(settings.costs(model), tiers)
-        self._install(self._loaded(model, first))
+        first = tiers[0] if starts_small else room.largest(costs, tiers)
+        self._install(self._loaded(model, costs, first))
         self._apply(limits, is_new_latency=True)
         self._watch()
         _governors.add(self)
@@ -128,14 +129,15 @@ class Governor:
             if manifest == self.state.model.manifest:
                 self._state = self.state._replace(model=model, rules=Rules(manifest, model.classes))
                 return
-            self._refuse_unless_fit(model, Room(self.limits, math.inf, slowdown=0))
+            costs = self._settings.costs(model)
+            self._refuse_unless_fit(model, costs, Room(self.limits, math.inf, slowdown=0))
             # Both models are in memory for a moment, so the new one may have to start small.
             left = self.limits._replace(
                 max_memory=self.limits.max_memory - self.state.cost.memory_bytes
             )
             beside = Room(left, self.free_bytes, self._slowdown)
-            first = self._largest(model, self._settings.costs(model), beside)
-            self._install(self._loaded(model, first))
+            first = self._largest(model, costs, beside)
+            self._install(self._loaded(model, costs, first))
             self.settle()
 
     def settle(self) -> None:
@@ -156,7 +158,7 @@ class Governor:
 
     def _apply(self, limits: Limits, is_new_latency: bool) -> None:
         probed = self._best_slowdown() if is_new_latency and limits.max_latency < math.inf else 0
-        self._refuse_unless_fit(self.state.model, Room(limits, math.inf, probed))
+        self._refuse_unless_fit(self.state.model, self.state.costs, Room(limits, math.inf, probed))
         self.limits, self._slowdown, self._patience = limits, probed or self._slowdown, PATIENCE
         self._slowdowns.clear()
         self.settle()
@@ -208,14 +210,15 @@ class Governor:
 
     def _move(self, number: int) -> None:
         if number != self.state.tier.number:
-            self._install(self._loaded(self.state.model, number, self.state))
+            # No name here may hold the old tier, or installing could not give its memory back.
+            tier = self._tier(self.state.model, number, self.state.tier)
+            self._install(self.state._replace(tier=tier))
 
-    def _loaded(self, model: Model, number: int, old: State | None = None) -> State:
-        threads, providers = self._settings.threads, self._settings.providers
-        tier = load_tier(model, number, old.tier if old else None, threads, providers)
-        if old:
-            return old._replace(tier=tier)
-        return State(model, tier, Rules(model.manifest, model.classes), self._settings.costs(model))
+    def _loaded(self, model: Model, costs: list[Cost], number: int) -> State:
+        return State(model, self._tier(model, number), Rules(model.manifest, model.classes), costs)
+
+    def _tier(self, model: Model, number: int, old: LoadedTier | None = None) -> LoadedTier:
+        return load_tier(model, number, old, self._settings.threads, self._settings.providers)
 
     def _install(self, state: State) -> None:
         if self._state:
@@ -256,8 +259,8 @@ class Governor:
         verdict = f"tier {tier} does not fit" if tier else "not even tier 0 fits"
         return lack and f"{model.name}: {verdict}: {lack}"
 
-    def _refuse_unless_fit(self, model: Model, room: Room) -> None:
-        if shortage := self._shortage(model, self._settings.costs(model), room):
+    def _refuse_unless_fit(self, model: Model, costs: list[Cost], room: Room) -> None:
+        if shortage := self._shortage(model, costs, room):
             raise BudgetError(f"{shortage}; allow more, or fit a smaller model")
 
 

@@ -25,22 +25,16 @@ class Intake:
     def pixels(self, state: State, image: ImageInput) -> Bytes:
         preprocess = state.tier.manifest.preprocess
         if isinstance(image, np.ndarray):
-            return self._as_rgb(preprocess.apply(image))
+            pixels = preprocess.apply(image)
+            return _swapped(pixels) if self._bgr else pixels
         return self._decoded(state, preprocess.apply, image)
 
     def boxes(self, state: State, image: ImageInput, boxes: Iterable[Iterable[float]]) -> Bytes:
         preprocess = state.tier.manifest.preprocess
         if isinstance(image, np.ndarray):
-            return self._as_rgb(preprocess.apply_boxes(image, boxes))
+            pixels = preprocess.apply_boxes(image, boxes)
+            return _swapped(pixels) if self._bgr else pixels
         return self._decoded(state, preprocess.apply_boxes, image, list(boxes))
-
-    def _as_rgb(self, pixels: Bytes) -> Bytes:
-        if not self._bgr:
-            return pixels
-        # After resizing, where pixels are few; and by planes, which beats a reversed view's copy.
-        swapped = pixels.copy()
-        swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
-        return swapped
 
     def _decoded(self, state: State, decode: Callable[..., Bytes], *arguments: object) -> Bytes:
         """Files that need much of the spare memory take turns, so that threads can't add up."""
@@ -54,3 +48,10 @@ class Intake:
             needs_turn = error.needed > spare / _SHARERS
         with self._large_decoding if needs_turn else nullcontext():
             return decode(*arguments, max_memory=int(spare))
+
+
+def _swapped(pixels: Bytes) -> Bytes:
+    """After resizing, where pixels are few; and by planes, which beats a reversed view's copy."""
+    swapped = pixels.copy()
+    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
+    return swapped

@@ -49,6 +49,8 @@ class Recognizer:
     docs/device.md explains each option.
     """
 
+    _is_local = True
+
     def __init__(
         self,
         model: Model,
@@ -107,8 +109,13 @@ class Recognizer:
         self, image: ImageInput, *, classes: Iterable[str] | None = None, top: int = TOP
     ) -> Answer:
         """`image` is a path, a file's bytes, a PIL image or an RGB array."""
-        request, state = self._request(classes, top), self._governor.state
-        return self._answer(state, self._intake.pixels(state, image)[None], request)
+        state = self._governor.state
+        if classes is None and top > 0 and self._is_local and not self._governor.is_timing:
+            # Nothing to keep track of, and each call that is spared counts beside a small network.
+            frame = self._intake.pixels(state, image)[None]
+            return state.tier.outcome(frame, state.rules, self.early_exit, top, None)[0]
+        request = self._request(classes, top)
+        return self._answers(state, [self._intake.pixels(state, image)[None]], request)[0]
 
     def predict_boxes(
         self,
@@ -177,11 +184,6 @@ class Recognizer:
 
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings)
-
-    def _answer(self, state: State, frame: Bytes, request: Request) -> Answer:
-        if request.classes is None and request.top > 0 and not self._governor.is_timing:
-            return state.tier.outcome(frame, state.rules, self.early_exit, request.top, None)[0]
-        return self._outcomes(state, frame, request)[0][0]
 
     def _answers(self, state: State, batches: list[Bytes], request: Request) -> list[Answer]:
         return [given for batch in batches for given, _ in self._outcomes(state, batch, request)]

@@ -7,6 +7,7 @@ more in it than the parts named here (EXIF, a profile, transparency) is left to 
 import os
 import struct
 import zlib
+from functools import lru_cache
 from typing import NamedTuple
 
 from PIL import Image
@@ -20,6 +21,7 @@ _SEGMENT, _FRAME = struct.Struct(">HH"), struct.Struct(">BHHB")
 _FRAMES = 0xFFC0, 0xFFC1, 0xFFC2
 _TABLES = 0xFFC4, 0xFFDB, 0xFFDD
 _JFIF, _JFIF_BYTES, _SCAN = 0xFFE0, 16, 0xFFDA
+_MOST_HEADER_BYTES = 2048
 _JPEG_MODES = {1: "L", 3: "RGB"}  # by components
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -68,20 +70,26 @@ def as_bare(content: bytes) -> Bare | None:
 
 
 def _jpeg(content: bytes) -> Bare | None:
+    layout = _jpeg_layout(content[: content.find(b"\xff\xda", 0, _MOST_HEADER_BYTES) + 4])
+    return layout and Bare(True, *layout, content)
+
+
+@lru_cache(maxsize=256)  # the files of one folder mostly start alike
+def _jpeg_layout(header: bytes) -> tuple[str, tuple[int, int]] | None:
     """The decoder trusts this size, so segments must follow each other with no gap or doubt."""
     place, frame = 2, None
     while True:
-        marker, length = _SEGMENT.unpack_from(content, place)
+        marker, length = _SEGMENT.unpack_from(header, place)
         if marker == _SCAN:
             break
         if marker in _FRAMES and frame is None:
-            frame = _FRAME.unpack_from(content, place + 4)
+            frame = _FRAME.unpack_from(header, place + 4)
         elif length < 2 or not (marker in _TABLES or (marker == _JFIF and length <= _JFIF_BYTES)):
             return None
         place += 2 + length
     if frame is None or frame[0] != 8:
         return None
-    return Bare(True, _JPEG_MODES[frame[3]], (frame[2], frame[1]), content)
+    return _JPEG_MODES[frame[3]], (frame[2], frame[1])
 
 
 def _png(content: bytes) -> Bare | None:

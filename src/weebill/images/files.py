@@ -51,9 +51,12 @@ def file_head(path: Path) -> bytes:
 def walk(folder: Path, unreadable: Callable[[str, OSError], None]) -> Iterator[str]:
     """Relative paths in natural order, folders ending in a slash. Links are followed, not loops."""
 
-    def below(prefix: str, ancestors: tuple[Path, ...]) -> Iterator[str]:
-        here = (folder / prefix).resolve()
-        if any(ancestor.is_relative_to(here) for ancestor in ancestors):
+    def below(prefix: str, here: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+        """`here` and `ancestors` end in a separator, and only the last part of `here` may link."""
+        # Windows has junctions too, which are no links to Python.
+        if not ancestors or os.name != "posix" or os.path.islink(here[:-1]):  # noqa: PTH114
+            here = os.path.realpath(here).rstrip(os.sep) + os.sep
+        if any(ancestor.startswith(here) for ancestor in ancestors):
             return
         try:
             with os.scandir(here) as entries:
@@ -66,11 +69,11 @@ def walk(folder: Path, unreadable: Callable[[str, OSError], None]) -> Iterator[s
         names.sort(key=natural_key)
         for name in names:
             if name.endswith("/"):
-                yield from below(prefix + name, (*ancestors, here))
+                yield from below(prefix + name, here + name[:-1] + os.sep, (*ancestors, here))
             else:
                 yield prefix + name
 
-    return below("", ())
+    return below("", f"{folder}{os.sep}", ())
 
 
 def _listed_name(entry: os.DirEntry[str]) -> str | None:

@@ -31,6 +31,7 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_UINT8 = np.dtype(np.uint8)
 _callers_files = threading.Lock()
 
 
@@ -43,7 +44,9 @@ class TooLargeError(ImageError):
 
 
 def rgb_array(image: Image.Image) -> Pixels:
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    width, height = rgb.size
+    return np.ndarray((height, width, 3), _UINT8, rgb.tobytes())
 
 
 def named_error(name: str, error: Exception) -> ImageError:

@@ -44,13 +44,14 @@ class Classes:
         rows = np.array([position[label] for label in labels], np.intp)
         counts = sign * np.bincount(rows, minlength=len(names))
         counts[old] += self.counts
+        changed, places = np.unique(rows, return_inverse=True)
         sums = []
         for previous, embedding in zip(self.sums, embeddings, strict=True):
             # Column 0, familiarity, is averaged as it is; the rest are a direction.
             terms = np.vstack([embedding[:, 0], unit(embedding[:, 1:]).T])
-            columns = [np.bincount(rows, term, len(names)) for term in terms]
-            total = sign * np.array(columns, np.float64).T
-            total[old] += previous
+            total = np.zeros((len(names), len(terms)))
+            total[old] = previous
+            total[changed] += sign * np.array([np.bincount(places, term) for term in terms]).T
             sums.append(total)
         grown = Classes(tuple(names), counts, tuple(sums), self.revision + 1)
         return grown._keeping(counts > 0)
@@ -60,6 +61,8 @@ class Classes:
         return Classes(self.names, self.counts, self.sums, self.revision + 1)._keeping(kept)
 
     def _keeping(self, kept: NDArray[np.bool_]) -> "Classes":
+        if kept.all():
+            return self
         names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
         return Classes(names, self.counts[kept], tuple(s[kept] for s in self.sums), self.revision)
 

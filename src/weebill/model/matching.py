@@ -113,13 +113,9 @@ class Matcher:
         embeddings: Floats,
         neighbours: Neighbours | None = None,
         excluded: Flags | None = None,
-        on_device: bool = False,
     ) -> Scores:
-        directions, count = queries.directions(embeddings), len(self.names)
-        if on_device or directions.ndim == 1:
-            cosines = queries.products(directions, self._rows)
-        else:
-            cosines = directions @ self.directions
+        cosines = queries.products(queries.directions(embeddings), self._rows)
+        count = len(self.names)
         similarities = cosines[..., :count]
         if neighbours is not None:
             similarities += self._example_weight * (self._nearest(neighbours) - similarities)
@@ -199,13 +195,18 @@ class Rules:
         self.manifest, self.classes = manifest, classes
         self._positions = {name: number for number, name in enumerate(classes.names)}
         self._matchers: dict[tuple[int, int], Matcher] = {}
+        self._tier_rules: dict[int, tuple[Matcher, Thresholds]] = {}
         self._code_thresholds: dict[tuple[int, int, bool], Thresholds] = {}
         self._last_shortlist: tuple[frozenset[str], Flags, int] | None = None
 
     def judge_tier(self, tier: int, embeddings: Floats, excluded: Flags | None = None) -> Verdicts:
-        entry = self.manifest.tiers[tier]
-        matcher = self._matcher(entry.exit, entry.columns)
-        return judge(matcher.scores(embeddings, None, excluded, on_device=True), entry.thresholds)
+        if (rule := self._tier_rules.get(tier)) is None:
+            entry = self.manifest.tiers[tier]
+            rule = self._tier_rules[tier] = (
+                self._matcher(entry.exit, entry.columns),
+                entry.thresholds,
+            )
+        return judge(rule[0].scores(embeddings, None, excluded), rule[1])
 
     def judge_codes(
         self,

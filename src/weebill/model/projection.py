@@ -28,6 +28,8 @@ class Projection:
 
     @property
     def weights(self) -> Floats:
+        if not len(self._gist):
+            return self._shared
         weights: Floats = np.pad(self._shared, ((0, 0), (0, len(self._gist))))
         weights[0, self._shared.shape[1] :] = self._gist
         return weights

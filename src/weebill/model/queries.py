@@ -13,15 +13,21 @@ from weebill.model.arrays import Floats, Positions, unit
 
 Each = Any  # a number for each query: an array, or a Python number
 
-# Past this size OpenBLAS shares a matrix-vector product among threads, which then spin.
+# Past this size OpenBLAS shares a matrix-vector product among threads.
 _THREADLESS_VALUES = 400_000
+# From these on, reading the rows once for all queries repays a call of ONNX Runtime.
+_MANY_VALUES, _MANY_QUERIES = 2**16, 6
 _FEW = 16  # this many passes of argmax are quicker than a sort
 
 
 def products(queries: Floats, rows: Floats) -> Floats:
-    """Each query times each row, on this thread, with sums that don't depend on the batch."""
+    """Each query times each row, on this thread: BLAS's others would spin between frames."""
     result: Floats
-    if rows.size > _THREADLESS_VALUES:
+    if rows.size > _MANY_VALUES and queries.ndim > 1 and len(queries) >= _MANY_QUERIES:
+        from weebill.model.sessions import matrix_product  # reading a manifest needs no runtime
+
+        result = matrix_product(queries, rows)
+    elif rows.size > _THREADLESS_VALUES:
         result = np.vecdot(queries[..., None, :], rows)
     elif queries.ndim > 1:
         result = (rows @ queries[..., None])[..., 0]

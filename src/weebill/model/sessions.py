@@ -3,13 +3,16 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from weebill.errors import DataError, ModelFileError, UnavailableError
 from weebill.images import usable_cores
+from weebill.model.arrays import Floats
 from weebill.model.cache import cache_folder
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch comes too late
@@ -21,6 +24,13 @@ CPU: tuple[Provider, ...] = ("CPUExecutionProvider",)
 OPSET, IR_VERSION = 17, 8
 _FATAL_ONLY = 4  # errors reach the caller as exceptions; the log would repeat them
 _SLICE_VALUES = 200_000  # input values a call; more only fills memory and spills the cache
+_PRODUCT_ROWS = 256
+# An ONNX graph: (float[n, d] a, float[m, d] b) => (float[n, m] c) {c = Gemm<transB = 1>(a, b)}
+_PRODUCT_GRAPH = bytes.fromhex(
+    "08083a6a0a200a01610a0162120163220447656d6d2a0d0a067472616e73421801a001023a001201675a150a0161"
+    "12100a0e0801120a0a0312016e0a031201645a150a016212100a0e0801120a0a0312016d0a0312016462150a0163"
+    "12100a0e0801120a0a0312016e0a0312016d42040a001011"
+)
 
 
 class Stage:
@@ -64,6 +74,20 @@ class Stage:
         except Exception as error:
             raise ModelFileError(f"a stage can't be run: {_first_line(error)}") from error
         return outputs
+
+
+def matrix_product(queries: Floats, rows: Floats) -> Floats:
+    """`queries @ rows.T` on one thread, which NumPy can't be asked for."""
+    stage, result = _product(), np.empty((len(queries), len(rows)), np.float32)
+    for start in range(0, len(queries), _PRODUCT_ROWS):  # the session keeps its largest buffers
+        some = slice(start, start + _PRODUCT_ROWS)
+        [result[some]] = stage.run([np.asarray(part, np.float32) for part in (queries[some], rows)])
+    return result
+
+
+@cache
+def _product() -> Stage:
+    return Stage(_PRODUCT_GRAPH)
 
 
 def usable_threads(threads: int) -> int:
