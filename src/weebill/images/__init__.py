@@ -3,9 +3,9 @@
 from weebill.images.boxes import Box
 from weebill.images.collection import UNKNOWN, Collection, Example, Split
 from weebill.images.files import find_images, natural_key
-from weebill.images.formats import MAX_PIXELS
 from weebill.images.parallel import parallel_map, usable_cores
 from weebill.images.picture import ImageInput, Pixels
+from weebill.images.pixel_limit import MAX_PIXELS
 from weebill.images.preprocess import Preprocess
 from weebill.images.scanning import Scanned, scan
 from weebill.images.sources import Source, read_collection

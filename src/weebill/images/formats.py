@@ -9,8 +9,8 @@ from typing import IO, NamedTuple, cast
 from PIL import Image
 
 from weebill.errors import ImageError, require_extra
+from weebill.images.pixel_limit import check_pixels, open_avif
 
-MAX_PIXELS = 260_000_000
 MAX_FILE_BYTES = 1_000_000_000
 HEAD_BYTES = 32
 
@@ -25,7 +25,7 @@ class Format(NamedTuple):
 
 
 # Readers are called directly, not through Image.open: no other format's code ever sees a user's
-# file, only the needed plugin is imported, and Pillow's process-wide pixel limit is left alone.
+# file, and only the needed plugin is imported.
 FORMATS = {
     "JPEG": Format(
         rb"\xff\xd8\xff", "PIL.JpegImagePlugin", "JpegImageFile", "jpg jpeg jpe jfif mpo"
@@ -78,12 +78,8 @@ def read_header(stream: IO[bytes]) -> Image.Image:
             "save it as JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF or PNM"
         )
     stream.seek(0)
-    image = _reader(name)(stream)
-    if image.width * image.height > MAX_PIXELS:
-        raise ImageError(
-            f"{image.width} x {image.height} pixels is past the limit of "
-            f"{MAX_PIXELS // 10**6} megapixels; scale it down"
-        )
+    image = open_avif(_reader(name), stream) if name == "AVIF" else _reader(name)(stream)
+    check_pixels(image.size)
     return image
 
 

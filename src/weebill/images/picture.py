@@ -15,6 +15,7 @@ from weebill.errors import ImageError, WeebillError
 from weebill.images import colour, formats
 from weebill.images.bare import DECODING_BYTES, Bare, as_bare, small_file
 from weebill.images.boxes import Box, Size
+from weebill.images.pixel_limit import own_limit
 from weebill.images.resampling import REDUCING_GAP, resample
 
 ImageInput: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]"
@@ -129,6 +130,7 @@ class Picture:
         if isinstance(error, Exception):
             raise named_error(self._name or _name_of(self._source), error) from error
 
+    @own_limit
     def _open(self, source: ImageInput) -> None:
         if isinstance(source, np.ndarray):
             array = colour.checked_array(source)
@@ -176,6 +178,7 @@ class Picture:
         coarsest = self.coarsest_scale(area, size)
         return max((scale for scale in self._decoded if scale <= coarsest), default=coarsest)
 
+    @own_limit
     def render(self, area: Box, size: Size, scale: int | None = None) -> Image.Image:
         """`area` of the upright image, stretched to `size`, in sRGB or grey."""
         if self.bare and size == self.size and area == (0, 0, *size) and not self._decoded:
