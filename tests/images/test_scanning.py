@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from weebill.cgroups import enclosing
 from weebill.errors import ImageError
 from weebill.images import Example, Preprocess, parallel, parallel_map, scan, usable_cores
 
@@ -109,10 +110,18 @@ def test_quick_items_stay_in_the_calling_thread(monkeypatch):
     assert set(parallel_map(lambda _: threading.get_ident(), range(500))) == {threading.get_ident()}
 
 
-def test_usable_cores_follow_affinity_and_quota(lay_out, monkeypatch):
-    groups = lay_out(("cpu.max", "max 100000"), ("a/cpu.max", "250000 100000"), ("own", "0::/a/b"))
-    monkeypatch.setattr(parallel, "CGROUPS", groups)
-    monkeypatch.setattr(parallel, "OWN_CGROUPS", groups / "own")
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/a/b", {"cpu.max": "max 100000", "a/cpu.max": "250000 100000"}),
+        ("3:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "25", "cpu/a/cpu.cfs_period_us": "10"}),
+        ("3:cpu:/on/the/host", {"cpu/cpu.cfs_quota_us": "25", "cpu/cpu.cfs_period_us": "10"}),
+    ],
+)
+def test_usable_cores_follow_affinity_and_quota(lay_out, monkeypatch, own, files):
+    limits = [(f"sys/fs/cgroup/{name}", text) for name, text in files.items()]
+    root = lay_out(("proc/self/cgroup", own), *limits)
+    monkeypatch.setattr(parallel, "enclosing", lambda controller: enclosing(controller, root))
     for allowed, expected in [(8, 3), (2, 2)]:
         monkeypatch.setattr("os.sched_getaffinity", lambda _, n=allowed: range(n), raising=False)
         assert usable_cores() == expected

@@ -6,8 +6,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
+
+from weebill.cgroups import enclosing
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,8 +17,7 @@ R = TypeVar("R")
 THREADS_PAY_SECONDS = 0.0005
 # Items per thread after which the next one is timed alone again.
 STRETCH = 200
-CGROUPS = Path("/sys/fs/cgroup")
-OWN_CGROUPS = Path("/proc/self/cgroup")
+_QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
 
 
 def usable_cores() -> int:
@@ -28,20 +28,10 @@ def usable_cores() -> int:
 
 
 def _quotas() -> Iterator[float]:
-    own = next((word[4:] for word in _words(OWN_CGROUPS) if word.startswith("0::/")), "")
-    limits = [_words(CGROUPS / group / "cpu.max") for group in (Path(own), *Path(own).parents)]
-    version_1 = CGROUPS / "cpu"
-    limits.append(_words(version_1 / "cpu.cfs_quota_us") + _words(version_1 / "cpu.cfs_period_us"))
-    for limit in limits:
+    for group in enclosing("cpu"):
+        limit = " ".join(map(group.read, _QUOTA_FILES[group.version])).split()
         if len(limit) == 2 and limit[0].isdigit():
             yield int(limit[0]) / int(limit[1])
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -50,17 +50,11 @@ def join_scenes(palettes: NDArray[np.float32], classes: Indices, groups: Indices
     bars[bars < 0] = np.inf  # too few images of other classes to judge by
     firsts, ranks = np.nonzero(strengths > np.maximum(bars[:, None], bars[links]))
     strongest = np.argsort(-strengths[firsts, ranks], kind="stable")
-    parents, sizes = list(range(groups.max() + 1)), np.bincount(groups).tolist()
+    scenes, sizes = np.arange(groups.max() + 1), np.bincount(groups)
     class_sizes = np.bincount(classes)
-
-    def root(group: int) -> int:
-        while parents[group] != group:
-            parents[group] = group = parents[parents[group]]
-        return group
-
     for first, second in zip(firsts[strongest], links[firsts, ranks][strongest], strict=True):
-        low, high = sorted((root(groups[first]), root(groups[second])))
+        low, high = sorted((scenes[groups[first]], scenes[groups[second]]))
         if low != high and 2 * (sizes[low] + sizes[high]) <= class_sizes[classes[first]]:
-            parents[high] = low
+            scenes[scenes == high] = low  # cheap beside comparing all pairs
             sizes[low] += sizes[high]
-    return np.unique([root(group) for group in groups], return_inverse=True)[1]
+    return np.unique(scenes[groups], return_inverse=True)[1]
