@@ -8,12 +8,10 @@ import zipfile
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
 from weebill.errors import DataError, ImageError
 from weebill.images import UNKNOWN, Preprocess, archives, find_images, read_collection, scan
-from weebill.images.yolo import yaml_names
 
 TINY = Preprocess(8, 8)
 CLEAN = ["a/1.jpg", "a/2.jpg", "a/10.jpg", "b/1.jpg"]
@@ -248,24 +246,19 @@ def test_yolo_key_points_leave_the_box_as_it_is(lay_out, photo, encode, settings
     assert [example.box for example in read_collection(folder)] == [(20, 15, 60, 25)]
 
 
-@pytest.mark.parametrize("flow", [False, True])
-@pytest.mark.parametrize("as_mapping", [False, True])
-@pytest.mark.parametrize("allow_unicode", [False, True])
-def test_yaml_names_match_pyyaml(flow, as_mapping, allow_unicode):
-    names = ["cat", "007", "stop sign", "it's", "a, b", "苹果", "no: way", "#1", '"x"'] * 3
-    settings = {"names": dict(enumerate(names)) if as_mapping else names, "nc": 27, "x": ["y"]}
-    text = yaml.safe_dump(
-        settings, default_flow_style=None if flow else False, allow_unicode=allow_unicode
-    )
-    assert yaml_names(text) == dict(enumerate(names))
-
-
-def test_yaml_comments():
-    assert yaml_names("names:  # all\n  0: a  # first\n\n# b next\n  1: b\nnc: 2") == {
-        0: "a",
-        1: "b",
-    }
-    assert yaml_names("names: [a,  # first\n  b]  # two\n# end\nnc: 2") == {0: "a", 1: "b"}
+@pytest.mark.parametrize("name", ["2024-01-01 12.30.05", "y.jpg_large", "y.png?w=1", "v1.2", "y."])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows refuses some of these names")
+def test_an_image_is_known_by_its_content_when_its_name_says_nothing(tmp_path, lay_out, name):
+    others = [("a/notes 1.2", "no image"), ("a/raw.pef", b"II*\0"), "a/1.jpg.bak"]
+    folder = lay_out(f"a/{name}", *others)
+    assert list(find_images([folder])) == [f"{folder}/a/{name}"]
+    (tmp_path / "list.csv").write_text(f"data/a/{name},a")
+    packed = shutil.make_archive(tmp_path / "set", "zip", folder)
+    for source in (folder, packed, tmp_path / "list.csv"):
+        assert read_collection(source).labels == ["a"]
+    assert "raw.pef: skipped" in read_collection(folder).problems[0]
+    yolo = lay_out(f"images/{name}", (f"labels/{name}.txt", "0 .5 .5 .5 .5"), root="yolo")
+    assert read_collection(yolo).labels == ["0"]
 
 
 def test_arrays_and_several_sources(lay_out, photo):

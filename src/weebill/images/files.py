@@ -8,6 +8,17 @@ from pathlib import Path
 from weebill.images.formats import HEAD_BYTES, SUFFIXES, format_of
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+# Pictures that users expect to count, unlike the notes and tables that lie among them.
+UNREAD_SUFFIXES = frozenset(
+    {"3fr", "arw", "cr2", "cr3", "dng", "erf", "iiq", "nef", "nrw", "orf", "pef", "raf", "rw2"}
+    | {"sr2", "srw", "dcm", "eps", "jp2", "jxl", "psd", "svg", "tga", "avi", "mkv", "mov", "mp4"}
+)
+# Never opened: raw files start like TIFFs, labels are many, and the last are copies of an image.
+_OTHER_SUFFIXES = (
+    UNREAD_SUFFIXES
+    | {"csv", "db", "json", "md", "npy", "txt", "xml", "xmp"}
+    | {"bak", "crdownload", "part", "thm", "tmp", "jpg_original"}
+)
 _NUMBER = re.compile(r"0*([0-9]+)")
 
 
@@ -35,16 +46,18 @@ def suffix_of(path: str) -> str:
 
 
 def is_image(path: str, head: Callable[[str], bytes]) -> bool:
-    """Judges by suffix; a file that has none, as downloads often do, by its first bytes."""
+    """Judges by a suffix that it knows, else by the first bytes, as for `y.jpg_large`."""
     suffix = suffix_of(path)
-    return suffix in SUFFIXES or (not suffix and format_of(head(path)) is not None)
+    if suffix in SUFFIXES:
+        return True
+    return suffix not in _OTHER_SUFFIXES and format_of(head(path)) is not None
 
 
 def file_head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(HEAD_BYTES)
-    except OSError:
+    except (OSError, ValueError):
         return b""
 
 

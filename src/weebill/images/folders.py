@@ -4,14 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from weebill.images.collection import Example, Split, composed, split_named
-from weebill.images.files import printable, suffix_of
+from weebill.images.files import UNREAD_SUFFIXES, printable, suffix_of
 from weebill.images.trees import Tree
 
-# Pictures that users expect to count, unlike the notes and tables that lie among them.
-UNREAD_SUFFIXES = frozenset(
-    {"arw", "cr2", "cr3", "dcm", "dng", "eps", "jp2", "jxl", "nef", "orf", "psd", "raf", "rw2"}
-    | {"svg", "tga", "avi", "mkv", "mov", "mp4"}
-)
 LOOSE = "not in a class folder"
 
 

@@ -64,7 +64,9 @@ def _read_path(path: Path) -> Collection:
 
         return read_table(path)
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _read_tree(FolderTree(path.parent))
+        from weebill.images.yolo import read_yaml
+
+        return read_yaml(path)
     raise DataError(f"{path}: this kind of file holds no labelled images; {ALLOWED}")
 
 

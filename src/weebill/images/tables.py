@@ -12,8 +12,7 @@ from pathlib import Path
 from weebill.errors import DataError
 from weebill.images.boxes import Box, checked_box
 from weebill.images.collection import Collection, Example, box_name, composed, split_named
-from weebill.images.files import suffix_of
-from weebill.images.formats import SUFFIXES
+from weebill.images.files import file_head, is_image
 from weebill.images.trees import skipped
 
 # The headings of each column, best first, in lower case and without punctuation.
@@ -99,7 +98,9 @@ def _layout(location: Path, text: str) -> tuple[str, int, dict[str, int]]:
                 return delimiter, index + 1, columns
     for delimiter, rows in tops.items():
         first = next(filter(None, rows), [])
-        if len(first) == 2 and suffix_of(first[0].strip()) in SUFFIXES:
+        if len(first) == 2 and is_image(
+            first[0].strip(), lambda name: file_head(location.parent / name)
+        ):
             return delimiter, 0, {"path": 0, "label": 1}
     raise DataError(
         f"{location}: found no row of headings in a file that starts {text[:60]!r}; "

@@ -49,11 +49,13 @@ class Tree:
 
 
 class FolderTree(Tree):
-    def __init__(self, location: Path) -> None:
+    """All that lies below `location`, or just `paths`."""
+
+    def __init__(self, location: Path, paths: list[str] | None = None) -> None:
         super().__init__(location)
         self._absolute = location.absolute()
         self._absolute_prefix = f"{self._absolute}/"
-        self.paths = list(walk(location, self._note_unreadable))
+        self.paths = list(walk(location, self._note_unreadable)) if paths is None else paths
 
     def _note_unreadable(self, path: str, error: OSError) -> None:
         self.problems.append(f"{self.name(path)}: skipped: {(error.strerror or '').lower()}")

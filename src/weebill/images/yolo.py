@@ -2,25 +2,39 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from weebill.errors import DataError, ImageError
 from weebill.images.boxes import Box, Size, region
-from weebill.images.collection import Example, box_name, composed, split_named
+from weebill.images.collection import Collection, Example, Split, box_name, split_named
 from weebill.images.files import suffix_of
+from weebill.images.formats import SUFFIXES
 from weebill.images.picture import Picture
-from weebill.images.trees import Tree
+from weebill.images.trees import FolderTree, Tree
+from weebill.images.yolo_settings import Legend, find_legend, legend_of, listed_images, parse_yaml
 
-NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 # Exporters leave corners a little outside the image, but pixel units are far beyond this.
 LARGEST_FRACTION = 1.5
 
 _BOX_LINE = re.compile(r"\s*\d+(\s+[-+.\deE]+){4}")
-_POINTS_SHAPE = re.compile(r"^kpt_shape *:", re.MULTILINE)
-_NAMES_BLOCK = re.compile(r"^names *:(.*(?:\n(?:[-\s#\]}].*)?$)*)", re.MULTILINE)
-_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"\\]|\\.)*\""""
-_FLOW_ITEM = re.compile(rf"#.*|(?:(\d+) *: *)?({_QUOTED}|[^\s,\[\]{{}}](?:(?! #)[^,\[\]{{}}])*)")
-_BLOCK_ITEM = re.compile(rf"^\s*(?:-|['\"]?(\d+)['\"]? *:) *({_QUOTED}|.*)", re.MULTILINE)
+
+
+def read_yaml(location: Path) -> Collection:
+    """The images that a dataset's YAML file lists or, if it lists none, those beside it."""
+    settings = parse_yaml(str(location), location.read_text("utf-8-sig", "replace"))
+    legend = legend_of(str(location), settings)
+    splits, problems = listed_images(location, settings)
+    tree = FolderTree(location.parent, list(splits) if splits or problems else None)
+    tree.problems += problems
+    images = list(splits) or tree.images()
+
+    def existing(stem: str) -> str | None:
+        return f"{stem}.txt" if (location.parent / f"{stem}.txt").is_file() else None
+
+    apart, beside = _label_files(images, existing)
+    examples = list(read_yolo(tree, images, beside | apart, legend, splits))
+    return Collection(examples, tree.problems)
 
 
 def label_files(tree: Tree, images: list[str]) -> dict[str, str]:
@@ -28,30 +42,44 @@ def label_files(tree: Tree, images: list[str]) -> dict[str, str]:
     texts = {path[:-4]: path for path in tree.paths if suffix_of(path) == "txt"}
     if not texts:
         return {}
-    apart, beside = {}, {}
-    for image in images:
-        stem = posixpath.splitext(image)[0]
-        twin = re.sub(r"^(.*/)?images/", r"\1labels/", stem)
-        if twin == stem:
-            twin = re.sub(r"^(.*/)?Images/", r"\1Labels/", stem)
-        if twin != stem and twin in texts:
-            apart[image] = texts[twin]
-        elif stem in texts:
-            beside[image] = texts[stem]
+    apart, beside = _label_files(images, texts.get)
     if apart:
         return apart
     # Text files beside images may be captions or notes, unless a list of names goes with them.
-    if (
-        beside
-        and _class_names(tree)
-        and any(_BOX_LINE.match(tree.text(p)) for p in beside.values())
-    ):
-        return beside
-    return {}
+    has_boxes = any(_BOX_LINE.match(tree.text(path)) for path in beside.values())
+    return beside if has_boxes and find_legend(tree).names else {}
 
 
-def read_yolo(tree: Tree, images: list[str], labels: dict[str, str]) -> Iterator[Example]:
-    names, has_points = _class_names(tree), _has_key_points(tree)
+def _label_files(
+    images: list[str], text_file: Callable[[str], str | None]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Those in `labels/`, and those beside their images. `text_file` finds one by its stem."""
+    apart: dict[str, str] = {}
+    beside: dict[str, str] = {}
+    for image in images:
+        # What follows the last dot of `2024-01-01 12.30.05` is no suffix.
+        cut = posixpath.splitext(image)[0]
+        for stem in (cut,) if suffix_of(image) in SUFFIXES else (image, cut):
+            twin = re.sub(r"^(.*/)?images/", r"\1labels/", stem)
+            if twin == stem:
+                twin = re.sub(r"^(.*/)?Images/", r"\1Labels/", stem)
+            if twin != stem and (found := text_file(twin)):
+                apart[image] = found
+                break
+            if found := text_file(stem):
+                beside.setdefault(image, found)
+    return apart, beside
+
+
+def read_yolo(
+    tree: Tree,
+    images: list[str],
+    labels: dict[str, str],
+    legend: Legend | None = None,
+    splits: Mapping[str, Split] | None = None,
+) -> Iterator[Example]:
+    """The tree's own files give the legend, and its folders the splits, unless they are given."""
+    names, has_points = legend or find_legend(tree)
     if not names:
         tree.problems.append(
             f"{tree.location}: no data.yaml or classes.txt names the classes, so they are numbered"
@@ -69,7 +97,8 @@ def read_yolo(tree: Tree, images: list[str], labels: dict[str, str]) -> Iterator
         except ImageError as error:
             tree.problems.append(str(error))
             continue
-        split = next(filter(None, map(split_named, reversed(image.split("/")[:-1]))), None)
+        named = filter(None, map(split_named, reversed(image.split("/")[:-1])))
+        split = splits[image] if splits else next(named, None)
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
@@ -108,58 +137,6 @@ def _parse(line: str, size: Size, names: dict[int, str], has_points: bool) -> tu
     return names.get(int(index), str(int(index))), region(size, box)
 
 
-def _has_key_points(tree: Tree) -> bool:
-    """A pose dataset's lines can't be told from outlines by their length."""
-    return any(_POINTS_SHAPE.search(text) for _, text in _name_files(tree))
-
-
 def _has_flags(values: list[float]) -> bool:
     """Each key point's third value is 0, 1 or 2, for visible. No outline reaches 2."""
     return len(values) % 3 == 1 and 2 in values[6::3] and {*values[6::3]} <= {0, 1, 2}
-
-
-def _class_names(tree: Tree) -> dict[int, str]:
-    for name, text in _name_files(tree):
-        if name in NAME_LISTS:
-            lines = map(str.strip, text.splitlines())
-            return {index: composed(line) for index, line in enumerate(lines) if line}
-        if names := yaml_names(text):
-            return names
-    return {}
-
-
-def _name_files(tree: Tree) -> Iterator[tuple[str, str]]:
-    """The name and text of each file that may name the classes, the likeliest first."""
-    found = []
-    for path in tree.paths:
-        name = path.rpartition("/")[2].lower()
-        if name in NAME_LISTS or suffix_of(name) in ("yaml", "yml"):
-            found.append((path.count("/"), not name.startswith("data"), name, path))
-    for *_, name, path in sorted(found):
-        yield name, tree.text(path)
-    # One split of a dataset, given on its own, has its names a level up.
-    if tree.location.is_dir() and split_named(tree.location.resolve().name):
-        for name in ("data.yaml", *NAME_LISTS):
-            if (tree.location / ".." / name).is_file():
-                yield name, tree.text(f"../{name}")
-
-
-def yaml_names(text: str) -> dict[int, str]:
-    """The `names` of a data.yaml, as a list or a mapping. The base install has no YAML parser."""
-    block = _NAMES_BLOCK.search(text.replace("\r", ""))
-    if not block:
-        return {}
-    pattern = _FLOW_ITEM if block[1].lstrip().startswith(("[", "{")) else _BLOCK_ITEM
-    items = [(key, value) for key, value in pattern.findall(block[1]) if value]
-    return {int(key or index): _scalar(value) for index, (key, value) in enumerate(items)}
-
-
-def _scalar(text: str) -> str:
-    text = re.sub(r"\s*\n\s*", " ", text)
-    if text[0] == "'":
-        text = text[1:-1].replace("''", "'")
-    elif text[0] == '"':
-        text = text[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
-    else:
-        text = text.partition(" #")[0].strip()
-    return composed(text)
