@@ -24,7 +24,7 @@ def eight_bits(array: NDArray[Any]) -> NDArray[np.uint8]:
         return array
     if array.dtype == np.bool_:
         return array.astype(np.uint8) * np.uint8(255)
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
+    if array.dtype.kind == "u" and array.dtype.itemsize == 2 and array.max() > 255:
         return np.asarray(array >> 8, np.uint8)
     allowed = "give uint8, uint16, floats in 0..1 or numbers in 0..255"
     if array.dtype.kind not in "iuf":
@@ -71,8 +71,10 @@ def _deep_grey(image: Image.Image) -> Image.Image:
     levels = stored = np.asarray(image)
     if image.mode == "I" and (image.format == "PPM" or 255 < levels.max() < 2**16):
         levels = levels.clip(0).astype(np.uint16)
-    if getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE_TAG) == (12,):
-        levels = levels << 4
+    # A file states its depth, so a dark one stays dark.
+    if image.format and levels.dtype.kind == "u":
+        has_12_bits = getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE_TAG) == (12,)
+        levels = levels >> (4 if has_12_bits else 8)
     grey = eight_bits(levels)
     if "transparency" in image.info:
         grey[stored == image.info["transparency"]] = 255
