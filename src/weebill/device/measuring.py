@@ -15,7 +15,7 @@ import psutil
 from weebill.errors import WeebillError
 from weebill.model.file import AnyPath, open_model
 from weebill.model.matching import TOP, Rules
-from weebill.model.sessions import CPU, Provider, Stage
+from weebill.model.sessions import CPU, Provider, Stage, provider_names
 from weebill.model.tiers import load_tier
 
 # An ONNX graph of one Identity node. The first session of a process costs 10 MB, whatever it holds.
@@ -56,7 +56,8 @@ def _measure_here(path: str, threads: int, providers: Sequence[Provider]) -> Mea
     preprocess = model.manifest.preprocess
     frame = generator.integers(0, 256, (1, preprocess.height, preprocess.width, 3), np.uint8)
     rules, tier = Rules(model.manifest, model.classes), None
-    clock = work_clock if threads == 1 and tuple(providers) == CPU else time.perf_counter
+    on_this_thread = threads == 1 and provider_names(providers) == [*CPU]
+    clock = work_clock if on_this_thread else time.perf_counter
     for number in range(len(model.manifest.tiers)):
         tier = load_tier(model, number, tier, threads, providers)
         seconds: list[float] = []
