@@ -1,9 +1,8 @@
 """Enrolling, forgetting and merging on local files: the model, and the gallery beside it."""
 
-import hashlib
-import sqlite3
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -16,16 +15,17 @@ from weebill.errors import DataError, GalleryError
 from weebill.images import Example, ImageInput, find_images
 from weebill.model import enrolment
 from weebill.model.atomic import flush, replacing
-from weebill.model.cache import cache_folder
 from weebill.model.classes import Classes, clean_label
 from weebill.model.file import AnyPath, Model, open_model
 from weebill.model.gallery import Gallery, gallery_beside
+from weebill.model.locking import locked
 from weebill.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from weebill.model.tiers import LoadedTier
 
 _WAIT_SECONDS = 3600
+_LONGEST_LOCK_NAME = 60  # characters, of up to four bytes
 
 
 def enroll(
@@ -158,15 +158,13 @@ def writing(path: Path) -> Iterator[Gallery]:
 @contextmanager
 def sole_writer(path: AnyPath) -> Iterator[None]:
     """Two programs that rewrite one model take turns, or one would undo the other."""
-    name = hashlib.sha256(bytes(Path(path).resolve())).hexdigest()[:32]
-    folder = cache_folder() / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    # SQLite's file lock is the portable one that the system lifts when its holder dies.
-    with closing(
-        sqlite3.connect(folder / name, timeout=_WAIT_SECONDS, isolation_level=None)
-    ) as lock:
-        try:
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            raise GalleryError(f"{path}: can't wait for other writers ({error})") from error
+    place = Path(path).resolve()
+    with ExitStack() as stack:
+        # Whoever can't write there undoes nothing, and learns why when trying.
+        if os.access(place.parent, os.W_OK) and place.parent.is_dir():
+            lock = place.parent / f".{place.name[-_LONGEST_LOCK_NAME:]}.lock"
+            try:
+                stack.enter_context(locked(lock, _WAIT_SECONDS))
+            except OSError as error:
+                raise GalleryError(f"{path}: can't wait for other writers ({error})") from error
         yield
