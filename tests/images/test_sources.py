@@ -178,6 +178,32 @@ def test_tables(lay_out, table):
     assert collection.images[0].shape == (24, 35, 3)
 
 
+@pytest.mark.parametrize(
+    ("cells", "box"),
+    [
+        ('5,6,"1,024","1,200.5"', (5, 6, 1024, 1200.5)),
+        ('5,6,"1,024",30', (5, 6, 1024, 30)),
+        ("5.125,6,40.125,30", (5.125, 6, 40.125, 30)),
+        ("5,5;6;1.024;1.200,5", (5.5, 6, 1024, 1200.5)),
+        ("5,125;6;140,125;30", (5.125, 6, 140.125, 30)),
+        ("5;6;1\u202f024;1'200.5", (5, 6, 1024, 1200.5)),
+    ],
+)
+def test_thousands_are_told_from_decimals(lay_out, cells, box):
+    start = "path,label,x0,y0,x1,y1\n1.jpg,a,".replace(",", ";" if ";" in cells else ",")
+    [example] = read_collection(lay_out("1.jpg", ("list.csv", start + cells)) / "list.csv")
+    assert example.box == box
+
+
+@pytest.mark.parametrize("title", ["", "sep=,\n", "Pears,\n,\n"])
+def test_a_table_with_no_headings(lay_out, title):
+    folder = lay_out("1.jpg", "2.jpg", ("list.csv", f"{title}1.jpg,Pear,\n2.jpg,pear,\n"))
+    collection = read_collection(folder / "list.csv")
+    assert collection.labels == ["Pear", "pear"]
+    [problem] = collection.problems
+    assert "'Pear' and 'pear' are read as different classes" in problem
+
+
 def test_table_groups_splits_and_problems(lay_out):
     rows = 'path,label,group,split\n1.jpg,"a/b, c",x,Train\n2.jpg,=1+1,,test\n3.jpg,a,,\n1.jpg,,,'
     folder = lay_out("1.jpg", "2.jpg", ("list.csv", rows), ("bare.csv", "1.jpg,a\n2.jpg,b"))
@@ -194,6 +220,8 @@ def test_table_groups_splits_and_problems(lay_out):
     ("table", "cause"),
     [
         ("a,b\n1,2", "name one column path"),
+        ("frame,camera\n1.jpg,2", "name one column path"),
+        ("path;label;x;y;w;h\n1.jpg;a;1;2;1.024;9", "line 2: 1.024 could be thousands"),
         ("path,label,xmin\n1.jpg,a,3", "part of a box"),
         ("path,label,split\n1.jpg,a,spare", "line 2: got the split"),
         ("path,label,x0,y0,x1,y1\n1.jpg,a,.1,.1,.5,.5", "fractions"),

@@ -3,8 +3,9 @@
 import csv
 import io
 import os
-from collections import Counter
-from collections.abc import Callable
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from weebill.errors import DataError
 from weebill.images.boxes import Box, checked_box
 from weebill.images.collection import Collection, Example, box_name, composed, split_named
 from weebill.images.files import file_head, is_image
+from weebill.images.numbers import decimal_mark, is_doubtful, pixels
 from weebill.images.trees import skipped
 
 # The headings of each column, best first, in lower case and without punctuation.
@@ -48,6 +50,10 @@ def read_table(location: Path) -> Collection:
     except (UnicodeError, csv.Error) as error:
         raise DataError(f"{location}: can't be read ({error}); save it as CSV UTF-8") from error
 
+    box_keys = ("x0", "y0", "width", "height") if "width" in columns else CORNERS
+    places = [columns[key] for key in box_keys if key in columns]
+    numbers = (row[at].strip() for _, row in rows[start:] for at in places if at < len(row))
+    mark = decimal_mark(numbers, delimiter)
     examples, problems, missing = [], [], []
     readers: dict[str, Callable[[], str]] = {}
     boxes: Counter[str] = Counter()
@@ -71,8 +77,14 @@ def read_table(location: Path) -> Collection:
         split = split_named(cells.get("split", ""))
         if cells.get("split") and not split:
             raise DataError(f"{where}: got the split {cells['split']!r}; give train, val or test")
+        texts = [cells[key] for key in box_keys] if places else []
+        if mark is None and (doubtful := next(filter(is_doubtful, texts), None)):
+            raise DataError(
+                f"{where}: {doubtful} could be thousands or thousandths of pixels; "
+                "save it with no separator of thousands, or with fewer than three decimals"
+            )
         try:
-            box = _box(cells)
+            box = _box(texts, "width" in columns, mark)
         except DataError as error:
             problems.append(f"{where}: skipped: {error}")
             continue
@@ -82,7 +94,19 @@ def read_table(location: Path) -> Collection:
             boxes[name] += 1
             name = box_name(name, boxes[name])
         examples.append(Example(name, composed(cells["label"]), read, group, split, box))
+    if alike := _spelled_alike(example.label for example in examples):
+        first = " and ".join(map(repr, alike[0]))
+        problems.append(f"{location}: labels such as {first} are read as different classes")
     return Collection(examples, skipped(missing, "no such file") + problems)
+
+
+def _spelled_alike(labels: Iterable[str]) -> list[list[str]]:
+    """Typing and spreadsheets make `pear` of `Pear`, and `3.0` of `3`."""
+    spellings = defaultdict(list)
+    for label in dict.fromkeys(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        spellings[plain.removesuffix(".0").rstrip(".")].append(label)
+    return [alike for alike in spellings.values() if len(alike) > 1]
 
 
 def _layout(location: Path, text: str) -> tuple[str, int, dict[str, int]]:
@@ -97,11 +121,12 @@ def _layout(location: Path, text: str) -> tuple[str, int, dict[str, int]]:
             if columns:
                 return delimiter, index + 1, columns
     for delimiter, rows in tops.items():
-        first = next(filter(None, rows), [])
-        if len(first) == 2 and is_image(
-            first[0].strip(), lambda name: file_head(location.parent / name)
-        ):
-            return delimiter, 0, {"path": 0, "label": 1}
+        for index, row in enumerate(rows):
+            is_pair = len(row) >= 2 and not any(map(str.strip, row[2:]))
+            if is_pair and is_image(row[0].strip(), lambda name: file_head(location.parent / name)):
+                return delimiter, index, {"path": 0, "label": 1}
+            if sum(bool(cell.strip()) for cell in row) > 1:
+                break  # no title, but data or headings that aren't known
     raise DataError(
         f"{location}: found no row of headings in a file that starts {text[:60]!r}; "
         "name one column path and one label"
@@ -131,15 +156,13 @@ def _columns(location: Path, row: list[str]) -> dict[str, int]:
     return columns
 
 
-def _box(cells: dict[str, str]) -> Box | None:
-    keys = ("x0", "y0", "width", "height") if "width" in cells else CORNERS
-    texts = [cells.get(key, "") for key in keys]
+def _box(texts: list[str], has_size: bool, mark: str | None) -> Box | None:
     if not any(texts):
         return None
     try:
-        x0, y0, x1, y1 = (float(text.replace(",", ".")) for text in texts)
+        x0, y0, x1, y1 = (pixels(text, mark) for text in texts)
     except ValueError:
         raise DataError(f"got the box {texts}; give four numbers of pixels") from None
     if max(x0, y0, x1, y1) <= 1:
         raise DataError(f"the box {texts} looks like fractions of the image; give pixels")
-    return checked_box((x0, y0, x0 + x1, y0 + y1) if "width" in cells else (x0, y0, x1, y1))
+    return checked_box((x0, y0, x0 + x1, y0 + y1) if has_size else (x0, y0, x1, y1))
