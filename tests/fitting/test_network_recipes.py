@@ -92,7 +92,7 @@ def test_the_other_recipes_learn_mirror_images_and_colours(recipe, tmp_path, mon
 def test_classes_that_differ_only_in_brightness_are_learned(tmp_path):
     def shaded(first_seed):
         factors = {"dark": 0.65, "light": 1.0}
-        pairs = [(name, seed) for name in factors for seed in range(first_seed, first_seed + 30)]
+        pairs = [(name, seed) for name in factors for seed in range(first_seed, first_seed + 100)]
         discs = [synthetic.draw("red-disc", seed, SIZE) for _, seed in pairs]
         labels = [name for name, _ in pairs]
         images = map(ImageEnhance.Brightness, discs)

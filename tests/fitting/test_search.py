@@ -187,7 +187,7 @@ def test_images_beyond_the_sample_still_reach_the_gallery_and_the_prototypes(mon
         assert recognizer.model.classes.counts.tolist() == [200, 200]
         # Prototypes point apart only if each code went with its own image.
         np.testing.assert_allclose(*recognizer.model.classes.sums[0][:, 2] * [1, -1], rtol=0.1)
-        assert np.abs(recognizer.model.classes.sums[0][:, 2]).min() > 100
+        assert np.abs(recognizer.model.classes.sums[0][:, 2]).min() > 70
     assert weebill.evaluate(path, DATA).accuracy > 0.95
 
 

@@ -88,6 +88,8 @@ class Chain:
     # This many of the last exit's features, at the end, are a unit vector that says what kind of
     # thing the image shows. They serve only to tell familiar images from strange ones.
     gist: int = 0
+    # True when a race's short round left out the compression that the size limit calls for.
+    oversized: bool = False
 
     def first(self, count: int) -> "Chain":
         if count == len(self.stages):

@@ -103,7 +103,9 @@ class Race:
                 candidates.append(candidate)
         # Measuring a leader's file now saves the long run from being spent on one that can't fit.
         ranked = _ranked(candidates)
-        while ranked and not self.standings.finish(ranked[0], GLANCED):
+        while ranked and not (
+            ranked[0].chain.oversized or self.standings.finish(ranked[0], GLANCED)
+        ):
             del ranked[0]
         self.standings.withdraw(candidates)
         bar = _HOPELESS * (1 - ranked[0].promise) + ranked[0].noise if ranked else 0

@@ -70,6 +70,8 @@ def learn(course: Course, packing: Packing, network: NestedNetwork, loss: Loss, 
     except KeyboardInterrupt:
         raise Unfinished(learner.chain(learner.export())) from None
     chain = learner.chain(stages)
+    if not job.final:
+        return replace(chain, oversized=learner.size_to_reach is not None)
     if learner.refits:
         try:
             chain = replace(chain, stages=learner.refit(), trial_stages=stages)
@@ -88,7 +90,9 @@ class _Learner:
         self.refits = job.final and len(job.held_out) > 0
         self._job, self._course, self._packing, self._loss = job, course, packing, loss
         self._fitting = Fitting(network, job.preprocess, len(job.classes), job.budget)
-        self._began, self._size = time.monotonic(), packing.size_to_reach(self._fitting)
+        self._began, self.size_to_reach = time.monotonic(), packing.size_to_reach(self._fitting)
+        # Seconds of retraining don't mend compression, so a short round would only mislead.
+        self._size = self.size_to_reach if job.final else None
         self._batches = course.batches(job, job.train, job.seed)
 
     def chain(self, stages: Sequence[bytes]) -> Chain:
@@ -121,8 +125,10 @@ class _Learner:
                 f"Of {len(job.classes)} classes, {batches.mirror.sum()} keep their label in a "
                 f"mirror and {batches.hue.sum()} in another hue"
             )
-        if not self._size:
+        if not self.size_to_reach:
             return self.export()
+        if not self._size:
+            return self._packing.stages(network, job.preprocess, bits=8)
         self._small = self._compressed(network, batches, _COMPRESSING_SHARE, self._size)
         return self._small.stages
 
