@@ -28,7 +28,7 @@ from typing import NamedTuple
 import numpy as np
 
 import weebill
-from benchmarks.methods.table import header, row
+from benchmarks.table import header, row
 from weebill.device.measuring import measure
 from weebill.model.description import describe
 from weebill.units import parse_bytes, parse_milliseconds, parse_seconds

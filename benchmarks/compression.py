@@ -22,7 +22,7 @@ import torch
 import weebill
 from benchmarks.compression_files import read_stage, reloaded
 from benchmarks.compression_networks import STARTS, batches, images, trained
-from benchmarks.methods.table import header, row
+from benchmarks.table import header, row
 from weebill import compress
 from weebill.compress.export import trace
 from weebill.compress.running import latencies_ms

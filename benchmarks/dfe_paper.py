@@ -18,7 +18,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin
 
 from benchmarks import classic_sets
-from benchmarks.methods.table import header, row
+from benchmarks.table import header, row
 from weebill.methods import DFE, JGLDA, LADA, LBP
 from weebill.methods.dfe_objective import Objective, Space, Weights
 

@@ -18,6 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import weebill
 from benchmarks import classic_sets
+from benchmarks.table import header, row
 from weebill.device.measuring import peak_memory
 from weebill.images import Collection, Preprocess
 from weebill.methods import DFE
@@ -26,18 +27,8 @@ DATA = Path(os.environ["WEEBILL_DATA"])
 WEEBILL = [sys.executable, "-m", "weebill"]
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
 def five_sets(title: str, score) -> None:
-    heading(title, *classic_sets.SETS, "Mean error")
+    header(title, *classic_sets.SETS, "Mean error")
     means = []
     for name in classic_sets.SETS:
         images, labels = classic_sets.load(name)
@@ -74,7 +65,7 @@ def paper(folder: Path) -> None:
 def grocery(folder: Path) -> None:
     path = weebill.fit(DATA / "grocery", recipe="pretrained").save(folder / "grocery.weebill")
     result = weebill.evaluate(path, DATA / "grocery")
-    heading("grocery", "Accuracy", "Code", "From the code", "Held out")
+    header("grocery", "Accuracy", "Code", "From the code", "Held out")
     with weebill.load(path) as recognizer:
         for number, tier in enumerate(recognizer.model.manifest.tiers):
             scored = result.tiers[number]
@@ -90,7 +81,7 @@ def embedding_peers() -> None:
     import faiss
 
     (known, labels), (queries, truths) = (embedded(split) for split in ("train", "test"))
-    heading("Peer", "Code", "Accuracy")
+    header("Peer", "Code", "Accuracy")
     for recipe in ("Flat", "PCA64,PQ16", "PCA64,PQ8"):
         index = faiss.index_factory(known.shape[1], recipe)
         index.train(known)
@@ -127,7 +118,7 @@ def enrol(folder: Path) -> None:
     for label in new:
         weebill.enroll(path, label, [e.name for e in train if e.label == label][:5])
     rows = weebill.evaluate(path, DATA / "grocery").rows
-    heading("grocery, after enrolling from five photos", "Accuracy", "Unknown")
+    header("grocery, after enrolling from five photos", "Accuracy", "Unknown")
     for name, is_new in ((f"{len(new)} new classes", True), ("the fitted classes", False)):
         part = [r for r in rows if (r.truth in new) == is_new]
         accuracy = np.mean([r.predicted == r.truth for r in part])
@@ -146,7 +137,7 @@ def flowers(folder: Path) -> None:
             generator.integers(0, 1 + n % 10, s, np.uint8) for n, s in enumerate(shapes)
         ),
     }
-    heading("flowers model, shown", "Accuracy", "Unknown")
+    header("flowers model, shown", "Accuracy", "Unknown")
     row("flowers test photos", f"{result.accuracy:.1%}", f"{result.unknown_rate:.1%}")
     with weebill.load(path) as recognizer:
         for name, images in shown.items():
@@ -169,7 +160,7 @@ def fit(folder: Path) -> None:
     path = folder / "timed.weebill"
     seconds = timed(*WEEBILL, "fit", DATA / "grocery", "-o", path, "--recipe", "pretrained")
     peer = run_peer(DATA / "grocery", epochs=10)
-    heading("grocery", "Fit", "Accuracy", "File")
+    header("grocery", "Fit", "Accuracy", "File")
     accuracy = weebill.evaluate(path, DATA / "grocery").accuracy
     row("weebill, the whole command", f"{seconds:.1f} s", f"{accuracy:.1%}", path.stat().st_size)
     row("peer, less imports", f"{peer.fit_seconds:.1f} s", f"{peer.accuracy:.1%}", peer.file_bytes)
@@ -179,7 +170,7 @@ def dfe(folder: Path) -> None:
     """On synthetic rows of the shape of GTSRB's HOG features."""
     generator = np.random.default_rng(0)
     means = generator.normal(0, 0.2, (43, 1568)).astype(np.float32)
-    heading("DFE, weights fixed", "Time", "Peak memory of the process, data included")
+    header("DFE, weights fixed", "Time", "Peak memory of the process, data included")
     for count, whiten in ((39_209, False), (39_209, True), (392_090, True)):
         labels = generator.integers(0, len(means), count)
         rows = generator.standard_normal((count, means.shape[1]), np.float32)
@@ -204,7 +195,7 @@ def start(folder: Path) -> None:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     kilobytes = int(subprocess.check_output([sys.executable, "-c", probe, *command]))
-    heading("New process", "Time", "Peak memory")
+    header("New process", "Time", "Peak memory")
     row(
         "`weebill predict` of a phone photo", f"{seconds:.2f} s", f"{kilobytes * 1024 / 1e6:.0f} MB"
     )

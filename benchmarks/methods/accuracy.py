@@ -18,7 +18,7 @@ from sklearn.svm import SVC, LinearSVC
 import weebill
 from benchmarks import classic_sets
 from benchmarks.methods.features import Features, Split, encoded, folder, pixels
-from benchmarks.methods.table import header, row
+from benchmarks.table import header, row
 from weebill import methods as m
 from weebill.methods.checks import dense
 from weebill.methods.kernels import default_gamma

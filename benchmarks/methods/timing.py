@@ -18,7 +18,7 @@ from sklearn.svm import SVC, LinearSVC
 import weebill
 from benchmarks.methods import pairwise_kmeans
 from benchmarks.methods.features import Features, folder
-from benchmarks.methods.table import header, row
+from benchmarks.table import header, row
 from weebill.images import Preprocess
 from weebill.methods import ICD, Centrist, IntersectionKMeans, MISelection, PmSVM, power_mean_kernel
 from weebill.model.sessions import Stage

@@ -4,44 +4,22 @@ They depend on no input, so ONNX Runtime runs them once, while it loads a stage,
 needs no codec of its own. Each list of symbols is a byte a value, which deflate then Huffman-codes.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
+
+from weebill.methods.nodes import Nodes
 
 LONGEST_GAP = 255
 # A Huffman code spends a whole bit on each zero. Below this share of others, gaps cost less.
 _SPARSE_BELOW = 0.45
 
 
-class Decoder:
-    """Collects nodes and constants. Each method returns the name of the value that it adds."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
-        self.nodes: list[onnx.NodeProto] = []
-        self.tensors: list[TensorProto] = []
-
-    def constant(self, values: NDArray[Any]) -> str:
-        self.tensors.append(numpy_helper.from_array(values, f"{self._prefix}/c{len(self.tensors)}"))
-        return str(self.tensors[-1].name)
-
-    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{self._prefix}/n{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
-
-    def floats(self, source: str) -> str:
-        return self.node("Cast", source, to=TensorProto.FLOAT)
-
+class Decoder(Nodes):
     def indices(self, source: str) -> str:
         return self.node("Cast", source, to=TensorProto.INT32)
-
-    def reshaped(self, source: str, shape: Sequence[int]) -> str:
-        return self.node("Reshape", source, self.constant(np.array(shape, np.int64)))
 
     def symbols(self, values: NDArray[Any]) -> str:
         """As they are or, when most are zero, as the others and the gaps between them."""

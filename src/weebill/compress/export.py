@@ -58,7 +58,7 @@ def encode(graphs: Sequence[bytes], module: nn.Module) -> list[bytes]:
     patterns, writers = _decodable(module)
     stages = []
     for graph in graphs:
-        model, decoder = onnx.load_from_string(graph), Decoder("decoder")
+        model, decoder = onnx.load_from_string(graph), Decoder("decoder/")
         written: dict[int, str] = {}
         for tensor in list(model.graph.initializer):
             match = _find(numpy_helper.to_array(tensor), patterns)

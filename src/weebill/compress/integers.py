@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from weebill.compress.decoders import Decoder
+from weebill.methods.nodes import Nodes
 from weebill.model.sessions import Stage
 from weebill.nets.export import quantize
 
@@ -82,7 +82,7 @@ class Calibrated:
         return [self._graph(stage, sites) for stage in range(len(self._models))]
 
     def _graph(self, stage: int, sites: Collection[Site]) -> bytes:
-        model, added = copy.deepcopy(self._models[stage]), Decoder("int8")
+        model, added = copy.deepcopy(self._models[stage]), Nodes("int8/")
         graph = model.graph
         weights = {tensor.name: tensor for tensor in graph.initializer}
         results = {self._ends[site][-1] for site in sites if site.stage == stage}

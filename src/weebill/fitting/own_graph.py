@@ -10,8 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, helper
 
-from weebill.compress.decoders import Decoder
 from weebill.errors import DataError, ModelFileError
+from weebill.methods.nodes import Nodes
 from weebill.model.file import AnyPath
 from weebill.model.sessions import Stage
 from weebill.nets.export import serialize
@@ -103,7 +103,7 @@ def _give_ends(graph: onnx.GraphProto, stated: Input, output: str | None) -> Non
         last = ", ".join(node.output[0] for node in graph.node[-4:])
         raise DataError(f"the graph has no value {output!r}; its last ones are {last}")
 
-    added, mean, deviation = Decoder("weebill"), np.array(stated.mean), np.array(stated.deviation)
+    added, mean, deviation = Nodes("weebill/"), np.array(stated.mean), np.array(stated.deviation)
     value = added.floats("weebill/pixels")
     if stated.channels == "BGR":
         value = added.node("Gather", value, added.constant(np.array([2, 1, 0])), axis=3)
@@ -137,7 +137,7 @@ def _drop_unused(graph: onnx.GraphProto) -> None:
 
 def _one_at_a_time(model: onnx.ModelProto, stated: Input) -> bytes:
     """For a graph with a batch of one built in: scan it over the images."""
-    added = Decoder("weebill/each")
+    added = Nodes("weebill/each/")
     singles = added.reshaped("weebill/batch", (-1, 1, stated.height, stated.width, 3))
     features = added.node(
         "Flatten", added.node("Scan", singles, body=model.graph, num_scan_inputs=1)

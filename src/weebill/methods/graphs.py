@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from weebill.errors import DataError
 from weebill.images import ImageInput, Preprocess, parallel_map
 from weebill.methods.blocks import runs
 from weebill.methods.checks import require_image_list
+from weebill.methods.nodes import Nodes
 from weebill.model.arrays import Floats
 from weebill.model.sessions import IR_VERSION, OPSET, Stage, batch_size
 
@@ -19,33 +20,24 @@ Descriptor = TypeVar("Descriptor", bound="GraphDescriptor")
 LUMA = (0.299, 0.587, 0.114)
 
 
-class Graph:
-    """Builds one stage: uint8 N x H x W x RGB in, N x D features out. Values are their names."""
+class Graph(Nodes):
+    """Builds one stage: uint8 N x H x W x RGB in, N x D features out."""
 
     def __init__(self, width: int, height: int) -> None:
+        super().__init__()
         self.width, self.height = width, height
         self.pixels = "pixels"
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
 
-    def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        name = f"c{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
-        return name
-
-    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"n{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = np.float32) -> str:
+        return super().constant(values, dtype)
 
     def reshape(self, value: str, *shape: int) -> str:
         """Each image's part of `value`."""
-        return self.node("Reshape", value, self.constant([-1, *shape], np.int64))
+        return self.reshaped(value, (-1, *shape))
 
     def planes(self) -> str:
         """The pixels as float32 N x RGB x H x W, from 0 to 255."""
-        moved = self.node("Transpose", self.pixels, perm=[0, 3, 1, 2])
-        return self.node("Cast", moved, to=TensorProto.FLOAT)
+        return self.floats(self.node("Transpose", self.pixels, perm=[0, 3, 1, 2]))
 
     def mix(self, planes: str, weights: ArrayLike) -> str:
         """New planes, each a weighted sum of `planes`; `weights` has a row for each."""
@@ -58,12 +50,12 @@ class Graph:
         return self.reshape(mixed, len(matrix), self.height, self.width)
 
     def finish(self, features: str, count: int) -> bytes:
-        nodes = [*self._nodes, helper.make_node("Flatten", [features], ["features"])]
+        nodes = [*self.nodes, helper.make_node("Flatten", [features], ["features"])]
         shape: list[str | int] = ["n", self.height, self.width, 3]
         inputs = [helper.make_tensor_value_info(self.pixels, TensorProto.UINT8, shape)]
         outputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, ["n", count])]
         model = helper.make_model(
-            helper.make_graph(nodes, "stage", inputs, outputs, self._constants),
+            helper.make_graph(nodes, "stage", inputs, outputs, self.tensors),
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
         )

@@ -2,6 +2,7 @@
 
 
 def header(*titles: str) -> None:
+    print()
     row(*titles)
     print("|---" * len(titles) + "|")
 
