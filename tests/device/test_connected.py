@@ -1,7 +1,6 @@
 import gc
 import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -75,7 +74,7 @@ def test_each_query_has_its_own_shortlist_and_bad_ones_are_refused(link):
             {"classes": ["plum"]},
             {"classes": []},
             {"top": 0},
-            {"classes": ["x" * 2**18]},
+            {"classes": [f"{number:0200}" for number in range(2000)]},
         ):
             with pytest.raises(DataError):
                 device.predict(FRAMES[0], **wrong)
@@ -230,18 +229,50 @@ def test_a_shortlist_passes_over_strangers_on_the_server_offline_and_alone(link,
     assert [warning.rpartition(" ")[2] for warning in heard.warnings] == ["'plum'", "'fig'"]
 
 
-def test_it_reconnects_with_backoff(link, server):
-    assert pause(0) <= 0.1 < pause(2) < pause(4) < 5 <= pause(9999) <= 10
-    with weebill.connect(link.url, progress=Heard(), refresh_every=999, **PATIENT) as device:
-        link.port, connections = 0, link.connections
+@pytest.mark.parametrize(
+    "stranger", [f"{LABELS[0]}\n", f"plum\n{LABELS[0]}", "\udc80", "", "x" * 300]
+)
+def test_what_can_name_no_class_is_passed_over_online_as_offline(link, stranger):
+    def candidates():
+        answer = device.predict(FRAMES[0], classes=[stranger, LABELS[1]])
+        with pytest.raises(DataError):
+            device.predict(FRAMES[0], classes=[stranger])
+        return [label for label, _ in answer.top], answer.local
+
+    with weebill.connect(link.url, progress=Heard(), **PATIENT) as device:
+        assert candidates() == ([LABELS[1]], False)
+        link.port = 0
         link.drop()
-        started = time.monotonic()
-        for _ in range(100):
+        assert candidates() == ([LABELS[1]], True)
+
+
+def test_a_long_top_is_cut_alike_online_and_offline(link, monkeypatch):
+    def candidates():
+        answer = device.predict(FRAMES[0], classes=[*LABELS, "plum", "fig"], top=500)
+        return len(answer.top), answer.local
+
+    with weebill.connect(link.url, progress=Heard(), **PATIENT) as device:
+        monkeypatch.setattr("weebill.model.wire.LARGEST_TOP", 2)
+        assert candidates() == (2, False)
+        link.port = 0
+        link.drop()
+        assert candidates() == (2, True)
+
+
+def test_it_reconnects_with_backoff(link, server, monkeypatch):
+    assert pause(0) <= 0.1 < pause(2) < pause(4) < 5 <= pause(9999) <= 10
+    failures = []
+    monkeypatch.setattr("weebill.device.link.pause", lambda count: failures.append(count) or 0.01)
+    with weebill.connect(link.url, progress=Heard(), refresh_every=999, **PATIENT) as device:
+        for _ in range(2):  # an answer starts the count again
+            failures.clear()
+            link.port = 0
+            link.drop()
+            wait_for(lambda: len(failures) >= 5)
             assert device.predict(FRAMES[0]).fallback
-            time.sleep(0.01)
-        assert link.connections - connections < 8 + 2 * (time.monotonic() - started)
-        link.port = server.port
-        wait_for(lambda: not device.predict(FRAMES[0]).local)
+            assert failures[:5] == [0, 1, 2, 3, 4]
+            link.port = server.port
+            wait_for(lambda: not device.predict(FRAMES[0]).local)
 
 
 def test_a_new_model_takes_over_with_no_failed_request(model, cache):

@@ -117,6 +117,7 @@ def test_tiers_follow_another_process_and_nothing_grows(shared_nested_model):
                 wait_for(lambda: device.tier == 0)
                 neighbour.hold(0)
                 wait_for(lambda: device.tier == top)
+                device.set_limits()  # waits for the switch to hand back what loading took
                 sizes.append(rss())
             print(json.dumps([top, asker.is_alive(), sorted(labels), sizes]))
             done.set()

@@ -52,16 +52,16 @@ def test_an_accelerator_is_warmed_and_keeps_its_engines(shared_model, monkeypatc
     given, batches, started = [], [], [*names]
 
     class Session(onnxruntime.InferenceSession):
-        def __init__(self, graph, options, providers):
+        def __init__(self, graph, options, providers, enable_fallback):
             given.append(providers)
             super().__init__(graph, options, providers=CPU)
 
         def get_providers(self):
             return started
 
-        def run(self, outputs, feed):
+        def run(self, outputs, feed, options):
             batches.extend(map(len, feed.values()))
-            return super().run(outputs, feed)
+            return super().run(outputs, feed, options)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: names)

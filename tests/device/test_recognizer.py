@@ -88,8 +88,14 @@ def test_small_images_run_as_batches_and_a_bad_one_keeps_its_place(device, monke
         assert len(sizes) < len(FRAMES) / 4
     assert_alike(list(device.predict_many(np.array(FRAMES))), expected)
     assert list(device.predict_many([])) == device.predict_boxes(FRAMES[0], np.zeros((0, 4))) == []
-    with pytest.raises(DataError, match="list of images"):
-        device.predict_many("photos")
+
+
+@pytest.mark.parametrize(
+    "one", ["photos", b"bytes", FRAMES[0], FRAMES[0][..., 0], Image.fromarray(FRAMES[0])], ids=type
+)
+def test_one_image_is_not_taken_for_many(device, one):
+    with pytest.raises(DataError, match=f"one {type(one).__name__}.*list of images"):
+        device.predict_many(one)
 
 
 def test_a_generator_may_reuse_its_buffer_and_close_its_files(device, photos):

@@ -1,4 +1,3 @@
-import asyncio
 import io
 import shutil
 import sqlite3
@@ -8,19 +7,12 @@ from contextlib import closing
 import psutil
 import pytest
 from PIL import ExifTags, Image
-from starlette.requests import Request
 
 import weebill
 from tests.edge.clients import NEW, classes, enrol, jpeg
 from tests.edge.crashes import crash_while_enrolling
+from tests.edge.servers import Server
 from tests.synthetic import LABELS, draw
-from weebill.device.memory import FreeMemory
-from weebill.edge.metrics import Metrics
-from weebill.edge.service import Service
-from weebill.edge.settings import Settings
-from weebill.edge.uploads import Uploads
-from weebill.errors import ImageError
-from weebill.progress import SILENT
 
 
 def saved(image, kind="JPEG", **options):
@@ -158,20 +150,12 @@ def test_no_acknowledged_enrolment_is_lost_to_kill_9(model):
     assert not lost
 
 
-def test_an_image_too_large_for_the_memory_left_is_refused(model, monkeypatch, request):
-    monkeypatch.setattr(FreeMemory, "__call__", lambda _: 30_000_000)
-    service = Service(Settings(model, "127.0.0.1", 0, 1, 1, 1, 1, None, None, None, None), SILENT)
-    request.addfinalizer(service.close)
-    uploads, photo = Uploads(service, Metrics()), Image.new("RGB", (4000, 3000))
-
-    def post(route, body):
-        async def receive():
-            return {"type": "http.request", "body": body, "more_body": False}
-
-        scope = {"type": "http", "query_string": b"label=a", "headers": [], "state": {}}
-        return asyncio.run(route(Request(scope, receive)))
-
-    for route in uploads.predict, uploads.enroll:
-        assert post(route, saved(photo)).status_code == 200
-        with pytest.raises(ImageError, match="4000 x 3000 PNG needs"):
-            post(route, saved(photo, "PNG", compress_level=1))
+def test_an_image_too_large_for_the_memory_left_is_refused(model, tmp_path):
+    scarce = "from weebill.device.memory import FreeMemory as F; F.__call__ = lambda _: 30_000_000"
+    (tmp_path / "sitecustomize.py").write_text(scarce)
+    photo = Image.new("RGB", (4000, 3000))
+    with Server(model, environment={"PYTHONPATH": str(tmp_path)}) as server, server.client() as web:
+        for route in "/predict", "/gallery?label=a":
+            assert web.post(route, content=saved(photo)).status_code == 200
+            refusal = web.post(route, content=saved(photo, "PNG", compress_level=1))
+            assert "4000 x 3000 PNG needs" in refusal.json()["error"]

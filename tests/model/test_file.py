@@ -13,6 +13,7 @@ import weebill
 from tests.synthetic import draw
 from weebill.cli.recognition import inspect
 from weebill.errors import ModelFileError, UnavailableError
+from weebill.model.archive import deflate, zipped
 from weebill.model.description import describe
 from weebill.model.file import open_model
 from weebill.model.manifest import Member
@@ -211,3 +212,18 @@ def test_a_stage_cannot_read_files(tmp_path, monkeypatch):
     onnx.save(graph, "g.onnx", save_as_external_data=True, location="private", size_threshold=0)
     with pytest.raises(ModelFileError):
         Stage((tmp_path / "g.onnx").read_bytes())
+
+
+def test_saving_deflates_only_what_may_have_changed(model, monkeypatch):
+    deflated = []
+    monkeypatch.setattr(
+        "weebill.model.archive.deflate", lambda part: deflated.append(part) or deflate(part)
+    )
+    opened = open_model(model)
+    assert opened.to_bytes() == model.read_bytes()
+    assert deflated == [opened.manifest.to_bytes(), opened.classes.to_bytes()]
+
+
+@pytest.mark.parametrize("earlier", [b"", b"\xff" * 9, deflate(b"other"), deflate(b"weights")[:-1]])
+def test_a_member_that_was_deflated_from_something_else_is_not_kept(earlier):
+    assert zipped({"a": b"weights"}, lambda _: earlier) == zipped({"a": b"weights"})

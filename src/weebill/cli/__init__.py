@@ -1,5 +1,7 @@
 """The command line: parsing and printing only. Commands import late, so that each starts fast."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -18,6 +20,8 @@ _COMMANDS = {
     "gallery": examples.GALLERY,
     "serve": serving.SERVE,
 }
+_LASTING = "serve", "profile"
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def _commands(words: list[str]) -> dict[str, Command]:
@@ -30,13 +34,20 @@ def _commands(words: list[str]) -> dict[str, Command]:
     return first | _COMMANDS | {"export": typed(fitting.export)}
 
 
+def _spare_collections(words: list[str]) -> None:
+    """Searching all that is imported for garbage takes a seventh of a command on one photo."""
+    atexit.register(gc.freeze)
+    if words and words[0] in _COMMANDS and words[0] not in _LASTING:
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Photos with damaged tags are common, and decode all the same.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        words = sys.argv[1:]
+        _spare_collections(words := sys.argv[1:])
         weebill = group("Image recognition that fits the device you have.", _commands(words))
         weebill.run("weebill", words)
     except WeebillError as error:

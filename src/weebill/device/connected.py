@@ -1,7 +1,7 @@
 """A recognizer that sends codes to an edge server, and answers alone when it must."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -97,6 +97,10 @@ class ConnectedRecognizer(Recognizer):
             return False
         return True
 
+    def _request(self, classes: Iterable[str] | None, top: int) -> Request:
+        """A fallback gives no more candidates than the server would."""
+        return super()._request(classes, min(top, wire.LARGEST_TOP))
+
     def _governed(self, model: Model, limits: Limits, settings: Settings) -> Governor:
         return Governor(model, limits, settings._replace(at_hand=self._updater.at_hand))
 
@@ -114,24 +118,22 @@ class ConnectedRecognizer(Recognizer):
             embeddings = [row for batch in batches for row in self._embeddings(state, batch)]
         if unsure := [row for row in range(len(embeddings)) if row not in given]:
             codes = self._codes(state, np.array([embeddings[row] for row in unsure]))
-            for row, remote in zip(unsure, self._ask(state, codes, request), strict=True):
+            for row, remote in zip(unsure, self._ask(codes, request), strict=True):
                 given[row] = remote or _fallback(state, embeddings[row], request)
         return [given[row] for row in range(len(embeddings))]
 
     def _match(self, state: State, code: Code, request: Request) -> Answer:
         if code.tag == state.model.manifest.tag:
             state.model.manifest.check_code(code)
-        if remote := self._ask(state, [code], request)[0]:
+        if remote := self._ask([code], request)[0]:
             return remote
         local = super()._match(state, code, request)
         return replace(local, fallback=True)
 
-    def _ask(self, state: State, codes: list[Code], request: Request) -> list[Answer | None]:
+    def _ask(self, codes: list[Code], request: Request) -> list[Answer | None]:
         """None for each code that the server can't answer in time, or of a model it has dropped."""
-        top = request.top
-        if top > wire.LARGEST_TOP:
-            top = min(top, len(request.classes or state.rules.classes.names))
-        replies = self._link.ask(codes, request.classes, top, request.started + self._patience)
+        until = request.started + self._patience
+        replies = self._link.ask(codes, request.classes, request.top, until)
         for reply in replies:
             if reply.status == wire.Status.REFUSED:
                 raise DataError(reply.cause)

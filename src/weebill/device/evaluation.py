@@ -16,7 +16,7 @@ from weebill.model.arrays import Floats
 from weebill.model.embedding import embedded
 from weebill.model.file import AnyPath, Model, open_model
 from weebill.model.gallery import Gallery, gallery_beside
-from weebill.model.matching import TOP, Answer, Rules, answers
+from weebill.model.matching import TOP, Answer, Rules
 from weebill.model.search import Examples
 from weebill.model.sources import load_images
 from weebill.model.tiers import load_tier
@@ -89,7 +89,7 @@ class Evaluation:
 def evaluate(model: AnyPath, *data: Source, progress: Progress = SILENT) -> Evaluation:
     """Of data with splits, only the test split counts, or failing that the validation split."""
     opened = open_model(model)
-    scorer = _Scorer(opened, _gallery_examples(model, opened))
+    scorer = _Scorer(opened, model)
     collection = load_images(*(load_images(source).for_scoring() for source in data))
     skipped = list(collection.problems)
     rows: list[Row] = []
@@ -150,17 +150,16 @@ def summarise(
     )
 
 
-def _gallery_examples(path: AnyPath, model: Model) -> dict[int, Examples]:
+def _gallery_examples(path: AnyPath, rules: Rules) -> dict[int, Examples]:
     """By exit, what a server would search, where its nearest examples count."""
-    manifest = model.manifest
+    manifest = rules.manifest
     if not any(e.example_weight for e in manifest.exits) or not gallery_beside(path).exists():
         return {}
     with Gallery(gallery_beside(path)) as gallery:
         stored = enrolment.changes(gallery, manifest)
-    if set(stored.labels) != set(model.classes.names):
+    if not rules.can_weigh_examples(stored.labels):
         return {}
-    positions = {name: number for number, name in enumerate(model.classes.names)}
-    classes = np.array([positions[label] for label in stored.labels])
+    classes = rules.positions(stored.labels)
     parts = zip(manifest.exits, enrolment.split_codes(manifest, stored.codes), strict=True)
     return {
         number: Examples(exit_.quantizer.decode(codes), classes)
@@ -172,19 +171,16 @@ def _gallery_examples(path: AnyPath, model: Model) -> dict[int, Examples]:
 class _Scorer:
     """Judges embeddings at every tier at once, so that the stages run once an image."""
 
-    def __init__(self, model: Model, examples: dict[int, Examples]) -> None:
-        self.whole = load_tier(model, len(model.manifest.tiers) - 1)
-        self.hits = np.zeros(
-            (len(model.manifest.tiers), 2), int
-        )  # on the device, and from the code
+    def __init__(self, model: Model, path: AnyPath) -> None:
+        tiers = len(model.manifest.tiers)
+        self.whole = load_tier(model, tiers - 1)
+        self.hits = np.zeros((tiers, 2), int)  # on the device, and from the code
         self._rules = Rules(model.manifest, model.classes)
-        self._examples = examples
+        self._examples = _gallery_examples(path, self._rules)
 
     def score(self, examples: Sequence[Example], embeddings: list[Floats]) -> list[Row]:
-        rules, names = self._rules, self._rules.classes.names
-        positions = {UNKNOWN: -1} | {name: number for number, name in enumerate(names)}
-        truths = np.array([positions.get(example.label, -2) for example in examples])
-        given: dict[int, Answer] = {}
+        rules, labels = self._rules, [example.label for example in examples]
+        truths, strangers = rules.positions(labels), np.array([t == UNKNOWN for t in labels])
         for number, tier in enumerate(rules.manifest.tiers):
             embedding = embeddings[tier.exit][:, : tier.columns]
             quantizer = rules.manifest.exits[tier.exit].quantizer
@@ -194,10 +190,6 @@ class _Scorer:
             local = rules.judge_tier(number, embedding)
             coded = rules.judge_codes(tier.exit, tier.code_bytes, decoded, neighbours)
             self.hits[number] += [
-                np.where(truths == -1, ~v.known, v.best == truths).sum() for v in (local, coded)
+                np.where(strangers, ~v.known, v.best == truths).sum() for v in (local, coded)
             ]
-            if number in self.whole.exit_tiers:
-                for row, answer in enumerate(answers(local, names, number, TOP)):
-                    if answer.sure or number == self.whole.number:
-                        given.setdefault(row, answer)
-        return [Row(example, given[row]) for row, example in enumerate(examples)]
+        return list(map(Row, examples, self.whole.answers_from(embeddings, rules, TOP)))

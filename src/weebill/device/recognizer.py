@@ -135,8 +135,7 @@ class Recognizer:
         self, images: Iterable[ImageInput], *, classes: Iterable[str] | None = None, top: int = TOP
     ) -> Iterator[Answer | ImageError]:
         """In order, in batches, on all cores and in flat memory. A bad image gives its error."""
-        if isinstance(images, str | bytes | os.PathLike) or getattr(images, "ndim", 4) < 3:
-            raise DataError("predict_many was given one image or folder; give a list of images")
+        _check_several(images)
         size, room = self._batching(self._governor.state)
         in_parallel = self._threads == 1 and room >= usable_cores()
         lasting = (
@@ -201,7 +200,8 @@ class Recognizer:
     def _embeddings(self, state: State, pixels: Bytes) -> Floats:
         start = perf_counter()
         embeddings = state.tier.embedding(pixels)
-        self._governor.note(state, [state.tier.number] * len(pixels), perf_counter() - start)
+        if self._governor.is_timing:
+            self._governor.note(state, [state.tier.number] * len(pixels), perf_counter() - start)
         return embeddings
 
     def _codes(self, state: State, embeddings: Floats) -> list[Code]:
@@ -215,7 +215,7 @@ class Recognizer:
         rules = state.rules
         rules.manifest.check_code(code)
         quantizer = rules.manifest.exits[code.exit].quantizer
-        decoded = quantizer.decode(np.frombuffer(code.bits, np.uint8)[None])[0]
+        decoded = quantizer.decode(np.frombuffer(code.bits, np.uint8))
         excluded, top = rules.shortlist(request.classes, request.top)
         verdict = rules.judge_codes(code.exit, len(code.bits), decoded, None, excluded)
         tier = rules.tier_of_code(code.exit, len(code.bits))
@@ -255,6 +255,17 @@ class Recognizer:
         request = Request(request.classes, request.top, perf_counter())
         given = iter(self._answers(state, [np.array(good)] if good else [], request))
         return [result if isinstance(result, ImageError) else next(given) for result in results]
+
+
+def _check_several(images: object) -> None:
+    """The rows of one array, or the letters of a path, would each pass for an image."""
+    is_text = isinstance(images, str | bytes | bytearray | os.PathLike)
+    if is_text or not isinstance(images, Iterable) or getattr(images, "ndim", 4) < 4:
+        shape = f" of shape {images.shape}" if hasattr(images, "shape") else ""
+        raise DataError(
+            f"predict_many was given one {type(images).__name__}{shape}; give a list of images or "
+            "an N x H x W x 3 array, or call predict"
+        )
 
 
 def load(model: AnyPath, **options: Any) -> Recognizer:

@@ -1,7 +1,5 @@
 """Matching codes over HTTP and WebSocket. Bare ASGI: a framework would cost more than a match."""
 
-from unicodedata import normalize
-
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -12,6 +10,7 @@ from weebill.edge.service import Service
 from weebill.edge.settings import LARGEST_CODE
 from weebill.edge.snapshot import Match
 from weebill.errors import CodeError, DataError
+from weebill.images.collection import composed
 from weebill.model import wire
 from weebill.model.codes import Code
 
@@ -65,7 +64,7 @@ class CodeRoutes:
             except CodeError as error:
                 return await self._close(send, _MALFORMED, str(error))
             if isinstance(request, wire.Shortlist):
-                shortlist = frozenset(normalize("NFC", label) for label in request.labels)
+                shortlist = frozenset(map(composed, request.labels))
             else:
                 reply = await self._reply(request, shortlist if request.shortlisted else None)
                 await send({"type": "websocket.send", "bytes": reply})

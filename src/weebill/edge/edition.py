@@ -32,6 +32,7 @@ class Edition:
         self.problem: str | None = None
         self._gallery_path, self._progress = gallery_path, progress
         self._swapping = threading.Lock()
+        self._refreshed = threading.Condition()
         self._wanted, self._retired = threading.Event(), False
         # Rows up to this revision have their codes. A snapshot may be further on, and lack the
         # examples that were enrolled through another model while this one was encoding.
@@ -55,8 +56,13 @@ class Edition:
             self._refresh(gallery)  # all that took time, and enrolment went on
         threading.Thread(target=self._follow, name="weebill-follower", daemon=True).start()
 
-    def wake(self) -> None:
-        self._wanted.set()
+    def reaches(self, revision: int) -> bool:
+        """Looks at the gallery at once, and waits for that as long as it would between looks."""
+        with self._refreshed:
+            if self.snapshot.classes.revision < revision:
+                self._wanted.set()
+                self._refreshed.wait(POLL_SECONDS)
+        return self.snapshot.classes.revision >= revision
 
     def retire(self) -> None:
         self._retired = True
@@ -79,6 +85,8 @@ class Edition:
                 with Gallery(self._gallery_path) as gallery:
                     self._refresh(gallery)
                 self.problem = None
+                with self._refreshed:
+                    self._refreshed.notify_all()
             except Exception as error:  # whatever it is, matching goes on with what it has
                 cause = str(error) if isinstance(error, WeebillError) else repr(error)
                 if cause != self.problem:
@@ -91,12 +99,12 @@ class Edition:
             revision = gallery.revision
             if revision == since == self._encoded and self._is_same_gallery(gallery):
                 return
-            encoded = self._encoded if self._continues(gallery) else 0
+            encoded = self._encoded if self._continues(gallery, self._lineage_of(gallery)) else 0
         # Others may have enrolled with another model. Their examples need a code of this one.
         enrolment.encode_missing(gallery, self.whole, SILENT, encoded)
         with gallery.transaction(write=False):
             lineage = self._lineage_of(gallery)
-            continues = self._continues(gallery)
+            continues = self._continues(gallery, lineage)
             changes = enrolment.changes(gallery, self.manifest, since) if continues else None
         if changes:
             with self._swapping:
@@ -128,11 +136,11 @@ class Edition:
             gallery.query(here, *row) for row in self._lineage.witness
         )
 
-    def _continues(self, gallery: Gallery) -> bool:
+    def _continues(self, gallery: Gallery, lineage: _Lineage) -> bool:
         return (
             gallery.revision >= self.snapshot.classes.revision
             and self._is_same_gallery(gallery)
-            and self._lineage_of(gallery).inherited == self._lineage.inherited
+            and lineage.inherited == self._lineage.inherited
         )
 
 

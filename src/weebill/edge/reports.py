@@ -1,6 +1,5 @@
 """Routes that say what the server holds, and how it is doing."""
 
-from dataclasses import asdict
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -14,7 +13,7 @@ from weebill.edge.service import Service
 from weebill.errors import DataError
 from weebill.images import UNKNOWN
 from weebill.model.classes import clean_label
-from weebill.model.description import list_gallery
+from weebill.model.description import list_gallery, tier_table
 from weebill.model.gallery import LabelCount
 
 
@@ -30,7 +29,6 @@ class Reports:
         service, edition = self._service, self._service.current
         snapshot = edition.snapshot
         earlier = [e.manifest.fingerprint for e in service.editions.values() if e is not edition]
-        tiers = [asdict(tier) for tier in edition.manifest.tiers]
         status = {
             "name": edition.model.name,
             "fingerprint": edition.manifest.fingerprint,
@@ -40,7 +38,7 @@ class Reports:
             "index_bytes": sum(index.size for index in snapshot.indexes.values()),
             "since_fit": self._since_fit(),
             "previous": [{"fingerprint": f, "seconds": service.grace_left} for f in earlier],
-            "tiers": [{key: tier[key] for key in tier if key != "thresholds"} for tier in tiers],
+            "tiers": tier_table(edition.manifest),
             "traffic": self._metrics.traffic(),
             "problem": service.problem or edition.problem,
         }

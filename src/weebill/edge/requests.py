@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
-from unicodedata import normalize
 from urllib.parse import parse_qs
 
 from starlette.exceptions import HTTPException
@@ -12,6 +11,7 @@ from starlette.types import Message, Receive, Scope
 
 from weebill.edge.settings import PATIENCE_SECONDS
 from weebill.errors import DataError
+from weebill.images.collection import composed
 from weebill.model.matching import TOP
 from weebill.model.wire import LARGEST_TOP
 
@@ -54,7 +54,7 @@ class Choice(NamedTuple):
 @lru_cache(maxsize=64)
 def choice(query_string: bytes) -> Choice:
     parameters = Parameters(query_string)
-    shortlist = frozenset(normalize("NFC", label) for label in parameters.all("class"))
+    shortlist = frozenset(map(composed, parameters.all("class")))
     return Choice(parameters.number("top", TOP, 1, LARGEST_TOP), shortlist or None)
 
 

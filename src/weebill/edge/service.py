@@ -29,13 +29,8 @@ class Service:
             Edition(read_model(settings.model), self.gallery_path, progress)
         )
         self.editions = {self.current.manifest.tag: self.current}  # replaced whole, never changed
-        self._grace_ends, self._closed = 0.0, False
+        self._grace_ends = 0.0
         threading.Thread(target=self._watch, name="weebill-watcher", daemon=True).start()
-
-    def close(self) -> None:
-        self._closed = True
-        for edition in self.editions.values():
-            edition.retire()
 
     def gallery(self) -> Gallery:
         """A connection for one job, which then holds up no other while it waits for the file."""
@@ -58,13 +53,12 @@ class Service:
     def await_revision(self, revision: int) -> None:
         """So that a client's next query meets what it has just changed, or been told of."""
         deadline = time.monotonic() + _SETTLING_SECONDS
-        while self.current.snapshot.classes.revision < revision and time.monotonic() < deadline:
-            self.current.wake()
+        while not self.current.reaches(revision) and time.monotonic() < deadline:
             time.sleep(_STEP_SECONDS)
 
     def _watch(self) -> None:
         parent, last = multiprocessing.parent_process(), self._seen
-        while not self._closed:
+        while True:
             time.sleep(POLL_SECONDS)
             if parent and not parent.is_alive():
                 os.kill(os.getpid(), signal.SIGTERM)  # or an orphaned worker would keep the port

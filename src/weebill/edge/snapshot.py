@@ -65,7 +65,7 @@ class Snapshot:
     def space_needed(self, exit_number: int, length: int) -> Space | None:
         """Where the nearest examples of such codes count, if they do."""
         exit_ = self.manifest.exits[exit_number]
-        if exit_.example_weight and self._every_class_has_examples:
+        if exit_.example_weight and self._can_weigh_examples:
             return Space(exit_number, exit_.quantizer.columns(length))
         return None
 
@@ -108,10 +108,9 @@ class Snapshot:
 
     @cached_property
     def _class_of_label(self) -> Positions:
-        position = {name: number for number, name in enumerate(self.classes.names)}
-        return np.array([position.get(name, -1) for name in self.rows.names], np.intp)
+        return self.rules.positions(self.rows.names)
 
     @cached_property
-    def _every_class_has_examples(self) -> bool:
-        """A class that came with the model alone would lose to any that has neighbours."""
-        return 0 < int(np.count_nonzero(np.bincount(self.rows.labels))) == len(self.classes.names)
+    def _can_weigh_examples(self) -> bool:
+        present = np.flatnonzero(np.bincount(self.rows.labels)).tolist()
+        return self.rules.can_weigh_examples([self.rows.names[label] for label in present])

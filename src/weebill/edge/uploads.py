@@ -3,9 +3,10 @@
 import asyncio
 import glob
 import shutil
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import Any, TypeVar
@@ -24,7 +25,6 @@ from weebill.edge.settings import LARGEST_GALLERY, LARGEST_IMAGE
 from weebill.errors import DataError, GalleryError, ImageError
 from weebill.images import Example, usable_cores
 from weebill.images.bare import as_bare
-from weebill.images.picture import TooLargeError
 from weebill.model import enrolment
 from weebill.model.arrays import Bytes
 from weebill.model.classes import clean_label
@@ -33,6 +33,7 @@ from weebill.model.gallery import Gallery, Record
 T = TypeVar("T")
 LONGEST_SOURCE = 1024
 _LEAST_MEMORY = 8_000_000  # enough for any baseline JPEG from a phone
+_MEMORY_SECONDS = 0.1  # for which a reading holds: one takes longer than a small image does
 _SPOOLED_BYTES = 2**17  # an upload waits for its turn on disk, past this
 _MERGING = ".merging"
 # Within these, an image holds up the matching of codes for under a millisecond.
@@ -45,7 +46,7 @@ class Uploads:
         # A core is left to matching, and few images are ever in memory at once.
         self._threads = min(max(1, usable_cores() // service.settings.workers - 1), 4)
         self._decoders = ThreadPoolExecutor(self._threads, "weebill-images")
-        self._free_memory = FreeMemory()
+        self._free_memory, self._memory_share, self._memory_read = FreeMemory(), 0, -_MEMORY_SECONDS
         self._writers = ThreadPoolExecutor(4, "weebill-writers")
 
     async def predict(self, request: Request) -> Response:
@@ -56,7 +57,7 @@ class Uploads:
         def recognise(image: bytes) -> tuple[dict[str, Any], Bytes]:
             rules, preprocess = edition.snapshot.rules, edition.manifest.preprocess
             excluded, most = rules.shortlist(shortlist, top)
-            pixels = self._within_memory(lambda n: preprocess.apply(image, max_memory=n))[None]
+            pixels = preprocess.apply(image, max_memory=self._decoding_memory())[None]
             answer, _ = edition.whole.outcome(pixels, rules, True, most, excluded)
             self._metrics.images.inc()
             self._metrics.image_bytes.inc(len(image))
@@ -90,8 +91,8 @@ class Uploads:
         source = (parameters.optional("source") or "upload")[-LONGEST_SOURCE:]
         edition = self._service.current
 
-        def encode(image: bytes, memory: int) -> tuple[Record, Bytes]:
-            example = Example(source, label, lambda: image)
+        def encode(image: bytes) -> tuple[Record, Bytes]:
+            example, memory = Example(source, label, lambda: image), self._decoding_memory()
             [entry] = enrolment.encoded(edition.whole, [example], max_memory=memory)
             if isinstance(entry, ImageError):
                 raise entry
@@ -102,9 +103,7 @@ class Uploads:
             self._metrics.enrolments.inc()
             return {"id": entry[0].id}
 
-        entry = await self._with_image(
-            request, lambda image: self._within_memory(partial(encode, image))
-        )
+        entry = await self._with_image(request, encode)
         return await self._change(write)
 
     async def forget(self, request: Request) -> Response:
@@ -133,13 +132,12 @@ class Uploads:
                 await read_body(request.scope, request.receive, file.write, LARGEST_GALLERY)
             return await self._change(write)
 
-    def _within_memory(self, decode: Callable[[int], T]) -> T:
+    def _decoding_memory(self) -> int:
         """An image too large for the memory that is left is refused, before it ends the server."""
-        try:
-            return decode(_LEAST_MEMORY)
-        except TooLargeError:  # asking the system takes longer than a small image does
-            share = self._free_memory() // (2 * self._threads * self._service.settings.workers)
-            return decode(max(share, _LEAST_MEMORY))
+        if (now := time.monotonic()) - self._memory_read >= _MEMORY_SECONDS:
+            sharers = 2 * self._threads * self._service.settings.workers
+            self._memory_share, self._memory_read = self._free_memory() // sharers, now
+        return max(self._memory_share, _LEAST_MEMORY)
 
     async def _with_image(
         self, request: Request, work: Callable[[bytes], T], is_quick: bool = False

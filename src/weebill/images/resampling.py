@@ -19,7 +19,7 @@ def resample(source: Image.Image | NDArray[np.uint8], area: Box, size: Size) -> 
     left, right, across = _reach(area[0], area[2], size[0], width)
     top, bottom, down = _reach(area[1], area[3], size[1], height)
     if isinstance(source, np.ndarray):
-        image = Image.fromarray(source[top:bottom, left:right])
+        image = _window_of(source, left, top, (right - left, bottom - top))
         window = 0, 0, *image.size
     else:
         image, window = source, (left, top, right, bottom)
@@ -30,6 +30,13 @@ def resample(source: Image.Image | NDArray[np.uint8], area: Box, size: Size) -> 
     x0, x1 = (area[0] - left) / across, (area[2] - left) / across
     y0, y1 = (area[1] - top) / down, (area[3] - top) / down
     return image.resize(size, Image.Resampling.BILINEAR, (x0, y0, x1, y1))
+
+
+def _window_of(rgb: NDArray[np.uint8], left: int, top: int, size: Size) -> Image.Image:
+    """With one copy, where `Image.fromarray` of a slice makes two and clears the image first."""
+    image, row = Image.new("RGB", size, None), 3 * rgb.shape[1]
+    image.frombytes(rgb.ravel()[top * row + 3 * left :].data, "raw", "RGB", row)
+    return image
 
 
 def _reach(start: float, end: float, target: int, length: int) -> tuple[int, int, int]:

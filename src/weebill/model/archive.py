@@ -1,9 +1,10 @@
 """Writing a zip whose members are deflated as well as zlib can."""
 
+import copy
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _PIECE, _WINDOW = 2**14, 2**15
 _RAW = -zlib.MAX_WBITS  # no header, as a zip holds it
@@ -27,13 +28,33 @@ def deflate(content: bytes) -> bytes:
     return b"".join(pieces)
 
 
-def zipped(contents: Mapping[str, bytes]) -> bytes:
+def as_deflated(archive: zipfile.ZipFile, name: str) -> bytes:
+    """A member's bytes as they lie in the zip. zipfile gives them if told that they are stored."""
+    entry = copy.copy(archive.getinfo(name))
+    most = 2 * entry.file_size + _PIECE
+    entry.compress_type, entry.file_size = zipfile.ZIP_STORED, entry.compress_size
+    del entry.CRC
+    with archive.open(entry) as member:
+        return member.read(most)
+
+
+def _inflates_to(deflated: bytes, content: bytes) -> bool:
+    inflater = zlib.decompressobj(_RAW)
+    try:
+        return inflater.decompress(deflated, len(content) + 1) == content and inflater.eof
+    except zlib.error:
+        return False
+
+
+def zipped(contents: Mapping[str, bytes], earlier: Callable[[str], bytes] | None = None) -> bytes:
+    """`earlier` gives a member as it was last deflated, which is kept if it has not changed."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in contents.items():
             entry = zipfile.ZipInfo(name)  # its fixed date makes equal models equal files
             # zipfile takes no deflated bytes, so they are stored, and then described truly.
-            archive.writestr(entry, deflate(content))
+            known = earlier(name) if earlier else b""
+            archive.writestr(entry, known if _inflates_to(known, content) else deflate(content))
             entry.compress_type = zipfile.ZIP_DEFLATED
             entry.file_size, entry.CRC = len(content), zlib.crc32(content)
             buffer.seek(entry.header_offset)

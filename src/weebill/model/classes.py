@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,14 +45,15 @@ class Classes:
         rows = np.array([position[label] for label in labels], np.intp)
         counts = sign * np.bincount(rows, minlength=len(names))
         counts[old] += self.counts
-        changed, places = np.unique(rows, return_inverse=True)
+        order = rows.argsort(kind="stable")
+        changed, starts = np.unique(rows[order], return_index=True)
         sums = []
         for previous, embedding in zip(self.sums, embeddings, strict=True):
             # Column 0, familiarity, is averaged as it is; the rest are a direction.
-            terms = np.vstack([embedding[:, 0], unit(embedding[:, 1:]).T])
-            total = np.zeros((len(names), len(terms)))
+            terms = np.column_stack([embedding[:, 0], unit(embedding[:, 1:])])[order]
+            total = np.zeros((len(names), terms.shape[1]))
             total[old] = previous
-            total[changed] += sign * np.array([np.bincount(places, term) for term in terms]).T
+            total[changed] += sign * np.add.reduceat(terms, starts, dtype=np.float64)
             sums.append(total)
         grown = Classes(tuple(names), counts, tuple(sums), self.revision + 1)
         return grown._keeping(counts > 0)
@@ -63,7 +65,7 @@ class Classes:
     def _keeping(self, kept: NDArray[np.bool_]) -> "Classes":
         if kept.all():
             return self
-        names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
+        names = tuple(compress(self.names, kept.tolist()))
         return Classes(names, self.counts[kept], tuple(s[kept] for s in self.sums), self.revision)
 
     def to_bytes(self) -> bytes:
@@ -86,10 +88,14 @@ class Classes:
         return Classes(names, counts, tuple(sums), whole(header["revision"]))
 
 
+def is_label(text: str) -> bool:
+    return _LABEL.fullmatch(text) is not None
+
+
 def clean_label(label: str, allow_unknown: bool = False) -> str:
     """The label as folders and tables would give it, if it can name a class."""
     label = composed(label)
-    if not label.strip() or not _LABEL.fullmatch(label):
+    if not label.strip() or not is_label(label):
         raise DataError(
             f"the label {label[:40]!r} must be 1 to {LONGEST_LABEL} characters on one line"
         )

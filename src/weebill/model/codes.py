@@ -3,7 +3,6 @@
 import struct
 from dataclasses import dataclass
 from functools import cache, cached_property
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,8 @@ class Cells(NamedTuple):
 
 @cache
 def cells() -> Cells:
+    from statistics import NormalDist  # slow to import, and predicting needs no codes
+
     normal, leaves = NormalDist(), 2**DEEPEST
     edges = [_SPREAD * normal.inv_cdf(leaf / leaves) for leaf in range(1, leaves)]
     below = np.array([0, *map(normal.cdf, edges), 1])
@@ -68,46 +69,50 @@ class Quantizer:
         return self.centres[column] - extreme, self.centres[column] + extreme
 
     def encode(self, embeddings: Floats, length: int) -> Bytes:
-        centres, scales, schedule, depths = self._arrays
+        centres, scales, schedule, masks = self._arrays
         columns = embeddings.shape[1]
         standard = (embeddings - centres[:columns]) / scales[:columns]
         leaves = cells().edges.searchsorted(standard).astype(np.uint8)
-        bits = leaves[:, schedule[: 8 * length]] >> (DEEPEST - 1 - depths[: 8 * length]) & 1
-        return np.packbits(bits, axis=1)
+        return np.packbits(leaves.take(schedule[: 8 * length], 1) & masks[: 8 * length], axis=1)
 
     def decode(self, codes: Bytes) -> Floats:
-        """Embeddings, as wide as codes of this length reach."""
-        places, roots = self._places(codes.shape[1])
-        nodes = (np.unpackbits(codes, axis=1).astype(np.float32) @ places + roots).astype(np.intp)
-        centres, scales, _, _ = self._arrays
-        embeddings: Floats = cells().means.take(nodes)
-        embeddings *= scales[: len(roots)]
-        embeddings += centres[: len(roots)]
+        """Embeddings, as wide as codes of this length reach; of one bare code, one."""
+        places, roots = self._places(codes.shape[-1])
+        nodes = np.unpackbits(codes, -1).astype(np.float32).dot(places)
+        nodes += roots
+        embeddings: Floats = self._values.take(nodes.astype(np.intp))
         return embeddings
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats, Positions, Bytes]:
-        """Centres, scales, schedule, and how many earlier bits each bit's column has had."""
-        seen = [0] * len(self.scales)
-        depths = []
+        """Centres, scales, schedule, and where each bit lies in the number of its column's leaf."""
+        next_masks = [2 ** (DEEPEST - 1)] * len(self.scales)
+        masks = []
         for column in self.schedule:
-            depths.append(seen[column])
-            seen[column] += 1
+            masks.append(next_masks[column])
+            next_masks[column] //= 2
         centres, scales = np.array([self.centres, self.scales], np.float32)
-        return centres, scales, np.array(self.schedule), np.array(depths, np.uint8)
+        return centres, scales, np.array(self.schedule), np.array(masks, np.uint8)
+
+    @cached_property
+    def _values(self) -> Floats:
+        """Columns x nodes."""
+        centres, scales, _, _ = self._arrays
+        return cells().means * scales[:, None] + centres[:, None]
 
     @cached_property
     def _known_places(self) -> dict[int, tuple[Floats, Floats]]:
         return {}
 
     def _places(self, length: int) -> tuple[Floats, Floats]:
-        """What each bit adds to its column's node number, and that number with no bit set."""
+        """What each bit adds to its column's place in `_values`, and that place with no bit set."""
         if length not in self._known_places:
-            schedule, depths = (array[: 8 * length].astype(np.intp) for array in self._arrays[2:])
+            schedule, masks = (array[: 8 * length] for array in self._arrays[2:])
             reached = np.bincount(schedule)
             places = np.zeros((len(schedule), len(reached)), np.float32)
-            places[np.arange(len(schedule)), schedule] = 2.0 ** (reached[schedule] - 1 - depths)
-            self._known_places[length] = places, (2.0**reached).astype(np.float32)
+            places[np.arange(len(schedule)), schedule] = masks >> (DEEPEST - reached[schedule])
+            roots = 2**reached + len(cells().means) * np.arange(len(reached))
+            self._known_places[length] = places, roots.astype(np.float32)
         return self._known_places[length]
 
 

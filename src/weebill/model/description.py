@@ -1,6 +1,5 @@
 """What a model file and its gallery hold, as plain data for JSON."""
 
-from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from weebill.errors import DataError
 from weebill.model.file import AnyPath, open_model
 from weebill.model.gallery import Gallery, Record, gallery_beside
-from weebill.model.manifest import FORMAT_VERSION
+from weebill.model.manifest import FORMAT_VERSION, Manifest
 
 
 def describe(path: AnyPath) -> dict[str, Any]:
@@ -25,11 +24,15 @@ def describe(path: AnyPath) -> dict[str, Any]:
         "revision": model.classes.revision,
         "input_size": [manifest.preprocess.width, manifest.preprocess.height],
         "classes": list(model.classes.names),
-        "tiers": [
-            {key: value for key, value in asdict(tier).items() if key != "thresholds"}
-            for tier in manifest.tiers
-        ],
+        "tiers": tier_table(manifest),
     }
+
+
+def tier_table(manifest: Manifest) -> list[dict[str, Any]]:
+    return [
+        {key: value for key, value in vars(tier).items() if key != "thresholds"}
+        for tier in manifest.tiers
+    ]
 
 
 def list_gallery(path: AnyPath, label: str | None = None) -> list[dict[str, Any]]:

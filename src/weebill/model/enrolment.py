@@ -81,9 +81,9 @@ def forget(gallery: Gallery, model: Model, label_or_id: str) -> int:
     """Remove a class or one example. Returns how many examples went."""
     with gallery.transaction():
         inherited = baseline(gallery, model.manifest)
-        labels = {*inherited.names, *(count.label for count in gallery.counts())}
+        is_class = label_or_id in inherited.names or gallery.query(_OF_CLASS, label_or_id)
         removed = gallery.remove(label_or_id)
-        if label_or_id in labels:
+        if is_class:
             gallery.query("INSERT OR IGNORE INTO forgotten VALUES (?)", label_or_id)
             gallery.next_revision()
             removed += int(inherited.counts[np.array(inherited.names, object) == label_or_id].sum())
@@ -91,8 +91,8 @@ def forget(gallery: Gallery, model: Model, label_or_id: str) -> int:
             raise DataError(
                 f"there is no class or example {label_or_id!r}: see weebill gallery list"
             )
-        left = {*inherited.names, *(count.label for count in gallery.counts())}
-        if not left - {label_or_id, UNKNOWN}:
+        gone = label_or_id, UNKNOWN
+        if {*inherited.names} <= {*gone} and not gallery.query(_OF_OTHER_CLASS, *gone):
             raise DataError(f"{label_or_id!r} is the last of the classes: enroll another first")
     return removed
 
@@ -255,6 +255,8 @@ def derive_classes(gallery: Gallery, manifest: Manifest) -> Classes:
 
 
 _CODE = "SELECT id, code FROM examples JOIN codes USING (number) WHERE id = ? AND fingerprint = ?"
+_OF_CLASS = "SELECT 1 FROM examples WHERE label = ? AND NOT removed LIMIT 1"
+_OF_OTHER_CLASS = "SELECT 1 FROM examples WHERE label NOT IN (?, ?) AND NOT removed LIMIT 1"
 _BAD_ROWS = """
 SELECT 1 FROM examples WHERE typeof(id) != 'text' OR typeof(source) != 'text'
     OR typeof(burst) NOT IN ('text', 'null') OR NOT time BETWEEN 0 AND 1e11

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weebill.errors import ModelFileError, UnavailableError
-from weebill.model.archive import zipped
+from weebill.model.archive import as_deflated, zipped
 from weebill.model.atomic import replacing
 from weebill.model.classes import Classes
 from weebill.model.manifest import MALFORMED, Manifest, Member
@@ -35,6 +35,7 @@ class Model:
     classes: Classes
     fetch: Callable[[str], bytes]
     close: Callable[[], object] = lambda: None  # also happens when the model is collected
+    deflated: Callable[[str], bytes] | None = None  # spares deflating the weights at each change
 
     def member(self, name: str) -> bytes:
         content = self.fetch(name)
@@ -50,7 +51,8 @@ class Model:
         contents = {MANIFEST: self.manifest.to_bytes(), CLASSES: self.classes.to_bytes()}
         with reading(self.name):  # a file that can't be opened must never replace one that can
             Classes.from_bytes(contents[CLASSES], self.manifest.widths)
-        return zipped(contents | {name: self.member(name) for name in self.manifest.members})
+        contents |= {name: self.member(name) for name in self.manifest.members}
+        return zipped(contents, self.deflated)
 
     def save(self, path: AnyPath) -> None:
         with replacing(Path(path)) as partial:
@@ -75,13 +77,17 @@ def open_model(path: AnyPath) -> Model:
         with reading(str(path)):
             return read(name, manifest.members[name].size)
 
+    def deflated(name: str) -> bytes:
+        with reading(str(path)):
+            return as_deflated(archive, name) if name in manifest.members else b""
+
     with reading(str(path)), ExitStack() as unless_sound:
         unless_sound.callback(archive.close)
         manifest = Manifest.from_bytes(read(MANIFEST, LARGEST_MANIFEST))
         likely = max(LARGEST_MANIFEST, _MOST_INFLATION * Path(path).stat().st_size)
         classes = Classes.from_bytes(read(CLASSES, min(likely, LARGEST_CLASSES)), manifest.widths)
         close = weakref.finalize(fetch, unless_sound.pop_all().close)
-    return Model(str(path), manifest, classes, fetch, close)
+    return Model(str(path), manifest, classes, fetch, close, deflated)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """All that a model file says of itself, apart from its weights and its classes."""
 
+import dataclasses
 import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -141,8 +142,8 @@ class Manifest:
             raise CodeError(f"the code has {len(code.bits)} bytes; its exit has {longest} at most")
 
     def to_bytes(self) -> bytes:
-        fields = {"format": FORMAT_VERSION, **asdict(self)}
-        return json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
+        fields = {"format": FORMAT_VERSION, **_fields(self)}
+        return json.dumps(fields, separators=(",", ":"), allow_nan=False, default=_fields).encode()
 
     @staticmethod
     def from_bytes(content: bytes) -> "Manifest":
@@ -166,6 +167,11 @@ class Manifest:
 
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """`asdict` would copy each number, and take longer than all the rest of saving."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def _finite(text: str) -> float:

@@ -11,7 +11,7 @@ An embedding's column 0 is its familiarity; the other columns give a direction.
 The rule takes rows of queries, or one bare query: see `queries`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -222,6 +222,14 @@ class Rules:
             self._code_thresholds[key] = self.manifest.exits[exit_number].thresholds(*key[1:])
         scores = self._matcher(exit_number, decoded.shape[-1]).scores(decoded, neighbours, excluded)
         return judge(scores, self._code_thresholds[key])
+
+    def positions(self, labels: Iterable[str]) -> Positions:
+        """Among the classes; -1 for a label that is none of them."""
+        return np.array([self._positions.get(label, -1) for label in labels], np.intp)
+
+    def can_weigh_examples(self, labels: Collection[str]) -> bool:
+        """Given a gallery's labels. A class with no example would lose to any with neighbours."""
+        return bool(labels) and self._positions.keys() == set(labels)
 
     def tier_of_code(self, exit_number: int, length: int) -> int:
         """The smallest tier that could have made such a code."""

@@ -17,7 +17,7 @@ Each = Any  # a number for each query: an array, or a Python number
 _THREADLESS_VALUES = 400_000
 # From these on, reading the rows once for all queries repays a call of ONNX Runtime.
 _MANY_VALUES, _MANY_QUERIES = 2**16, 6
-_FEW = 16  # this many passes of argmax are quicker than a sort
+_FEW, _SHORT = 16, 64  # this many passes of argmax are quicker than a sort, unless it is so short
 
 
 def products(queries: Floats, rows: Floats) -> Floats:
@@ -105,11 +105,11 @@ def take_greatest(values: Floats, count: int) -> tuple[Positions, Floats]:
 
 def greatest_places(values: Floats, count: int) -> list[Each]:
     """`take_greatest`'s places, for a bare query."""
-    if count > _FEW:
+    if count > _FEW or len(values) <= _SHORT:
         order: list[int] = np.negative(values).argsort(kind="stable")[:count].tolist()
         return order
     left, places = values.copy(), [place := values.argmax()]
-    for _ in range(min(count, len(values)) - 1):
+    for _ in range(count - 1):
         left[place] = -np.inf
         places.append(place := left.argmax())
     return places

@@ -1,8 +1,8 @@
 """A tier in memory. It never changes, so a request that holds one can't meet two."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from weebill.errors import DataError, ModelFileError
 from weebill.model.arrays import Bytes, Flags, Floats
 from weebill.model.file import Model, reading
 from weebill.model.manifest import Manifest, columns_member, stage_member
-from weebill.model.matching import Answer, Rules, answer, answers
+from weebill.model.matching import Answer, Rules, Verdicts, answer, answers
 from weebill.model.projection import Projection
 from weebill.model.sessions import CPU, Provider, Stage, batch_size, provider_names
 
 Outcome = tuple[Answer, Floats]  # with the embedding that the answer came from
+_Arrays = list[NDArray[Any]]
+# What gives an exit's features and the next inputs; its projection, if it may answer; its tier.
+_Step = tuple[Callable[[_Arrays], _Arrays], Callable[[Floats], Floats] | None, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +38,14 @@ class LoadedTier:
         """Exit by exit; a stage runs only when its exit is asked for."""
         inputs: list[NDArray[Any]] = [pixels]
         for stage, projection in zip(self.stages, self.projections, strict=True):
-            features, *inputs = _run(stage, inputs)
+            features, *inputs = _run(stage.run, inputs)
             yield projection(features)
 
     def embedding(self, pixels: Bytes) -> Floats:
         """At this tier's own exit."""
         inputs: list[NDArray[Any]] = [pixels]
         for stage in self.stages:
-            features, *inputs = _run(stage, inputs)
+            features, *inputs = _run(stage.run, inputs)
         return self.projections[-1](features)
 
     def answers(
@@ -50,53 +53,55 @@ class LoadedTier:
     ) -> list[Answer]:
         return [answer for answer, _ in self.outcomes(pixels, rules, early_exit, top, excluded)]
 
+    def answers_from(self, embeddings: Iterable[Floats], rules: Rules, top: int) -> list[Answer]:
+        """`answers` with early exit on, where `embeddings` has run every stage already."""
+        done = ((list, p if p is None else np.asarray, tier) for _, p, tier in self._steps[True])
+        return [answer for answer, _ in self._settled(done, list(embeddings), rules, top, None)]
+
     def outcomes(
         self, pixels: Bytes, rules: Rules, early_exit: bool, top: int, excluded: Flags | None = None
     ) -> list[Outcome]:
-        """Images that an exit is sure of leave the batch there."""
         if len(pixels) == 1:
             return [self.outcome(pixels, rules, early_exit, top, excluded)]
-        settled: dict[int, Outcome] = {}
-        waiting: Sequence[int] = range(len(pixels))
-        inputs: list[NDArray[Any]] = [pixels]
-        for stage, projection, tier in self._steps[early_exit]:
-            features, *inputs = _run(stage, inputs)
-            if projection is None:
-                continue
-            embeddings = projection(features)
-            verdicts = rules.judge_tier(tier, embeddings, excluded)
-            leaving = len(waiting) if tier == self.number else np.count_nonzero(verdicts.sure)
-            if leaving:
-                # Outcomes of the images that stay are overwritten at a later exit.
-                given = answers(verdicts, rules.classes.names, tier, top)
-                settled.update(zip(waiting, zip(given, embeddings, strict=True), strict=True))
-                if leaving == len(waiting):
-                    break
-                waiting = [waiting[row] for row in np.flatnonzero(~verdicts.sure).tolist()]
-                inputs = [value[~verdicts.sure] for value in inputs]
-        return list(settled.values())
+        steps = self._steps[early_exit]
+        checked = ((partial(_run, run), projection, tier) for run, projection, tier in steps)
+        return self._settled(checked, [pixels], rules, top, excluded)
 
     def outcome(
         self, pixels: Bytes, rules: Rules, early_exit: bool, top: int, excluded: Flags | None
     ) -> Outcome:
         """A batch of one needs no bookkeeping, which would cost as much as its matching."""
-        inputs: list[NDArray[Any]] = [pixels]
-        for stage, projection, tier in self._steps[early_exit]:
-            features, *inputs = stage.run(inputs)
-            if projection is not None:
-                embedding = projection(features[0])
-                verdict = rules.judge_tier(tier, embedding, excluded)
-                if verdict.sure:
-                    break
+        steps = self._steps[early_exit]
+        tier, embedding, verdict, _ = _until_sure(steps, [pixels], 0, rules, excluded)
         return answer(verdict, rules.classes.names, tier, top), embedding
 
+    def _settled(
+        self,
+        steps: Iterator[_Step],
+        inputs: _Arrays,
+        rules: Rules,
+        top: int,
+        excluded: Flags | None,
+    ) -> list[Outcome]:
+        """Images that an exit is sure of leave the batch there, and the others go on."""
+        tier, embeddings, verdicts, inputs = _until_sure(
+            steps, inputs, slice(None), rules, excluded
+        )
+        given = answers(verdicts, rules.classes.names, tier, top)
+        outcomes = list(zip(given, embeddings, strict=True))
+        if tier != self.number and (unsure := np.flatnonzero(~verdicts.sure).tolist()):
+            later = self._settled(steps, [value[unsure] for value in inputs], rules, top, excluded)
+            for row, outcome in zip(unsure, later, strict=True):
+                outcomes[row] = outcome
+        return outcomes
+
     @cached_property
-    def _steps(self) -> dict[bool, list[tuple[Stage, Projection | None, int]]]:
-        """With early exit off and on: each stage, its projection if it may answer, its tier."""
+    def _steps(self) -> dict[bool, list[_Step]]:
+        """With early exit off and on."""
         exits = list(zip(self.stages, self.projections, self.exit_tiers, strict=True))
         return {
             early_exit: [
-                (stage, projection if self._may_answer(tier, early_exit) else None, tier)
+                (stage.run, projection if self._may_answer(tier, early_exit) else None, tier)
                 for stage, projection, tier in exits
             ]
             for early_exit in (False, True)
@@ -108,9 +113,23 @@ class LoadedTier:
         )
 
 
-def _run(stage: Stage, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+def _until_sure(
+    steps: Iterable[_Step], inputs: _Arrays, rows: int | slice, rules: Rules, excluded: Flags | None
+) -> tuple[int, Floats, Verdicts, _Arrays]:
+    """Runs up to the first exit that is sure of one of `rows`, or else to the last."""
+    for run, projection, tier in steps:
+        features, *inputs = run(inputs)
+        if projection is not None:
+            embeddings = projection(features[rows])
+            verdicts = rules.judge_tier(tier, embeddings, excluded)
+            if verdicts.sure if rows == 0 else verdicts.sure.any():
+                break
+    return tier, embeddings, verdicts, inputs
+
+
+def _run(run: Callable[[_Arrays], _Arrays], inputs: _Arrays) -> _Arrays:
     """A graph that loses or adds rows would give one image another's answer."""
-    outputs, rows = stage.run(inputs), inputs[0].shape[:1]
+    outputs, rows = run(inputs), inputs[0].shape[:1]
     is_matrix = outputs[0].ndim == 2 and outputs[0].dtype == np.float32
     if not is_matrix or any(output.shape[:1] != rows for output in outputs):
         raise ModelFileError("a stage gives no row of float32 features for each image: fit again")

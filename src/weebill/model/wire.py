@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from weebill.errors import CodeError, DataError
+from weebill.model.classes import is_label
 from weebill.model.codes import Code
 from weebill.model.matching import Answer, Candidate
 
@@ -48,7 +49,8 @@ class Shortlist(NamedTuple):
     labels: frozenset[str]
 
     def to_bytes(self) -> bytes:
-        return _REQUEST.pack(0, 0) + "\n".join(sorted(self.labels)).encode()
+        """What can name no class is left out: with a line break in it, it would name others."""
+        return _REQUEST.pack(0, 0) + "\n".join(sorted(filter(is_label, self.labels))).encode()
 
 
 class Reply(NamedTuple):
