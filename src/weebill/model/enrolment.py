@@ -100,18 +100,17 @@ def forget(gallery: Gallery, model: Model, label_or_id: str) -> int:
 def merge(gallery: Gallery, other: Gallery, manifest: Manifest) -> int:
     """Take in what `other` has gained and lost. Returns how many examples changed."""
     _check_mergeable(other, manifest)
-    # Nothing here fitted them, so the next fit here must keep them.
-    records = (record._replace(origin="enrolled") for record in other.records())
     # What a fit there dropped is its own business.
-    records = (record for record in records if record.stated or not record.removed)
-    here = "SELECT 1 FROM examples WHERE id = ? AND label = ? AND NOT removed"
+    records = (record for record in other.records() if record.stated or not record.removed)
     changed = 0
     while page := list(islice(records, _COMMIT_ROWS)):
         with gallery.transaction():
-            news = [r for r in page if r.stated or not gallery.query(here, r.id, r.label)]
-            changed += gallery.put(news)
+            here = set(gallery.query(_LIVE_AMONG, _ids(page)))
+            news = [r for r in page if r.stated or (r.id, r.label) not in here]
+            # Nothing here fitted them, so the next fit here must keep them.
+            changed += gallery.put(record._replace(origin="enrolled") for record in news)
             # Its codes save encoding again, and are all there is of examples with no image.
-            known = [row for r in news for row in other.query(_CODE, r.id, manifest.fingerprint)]
+            known = other.query(_CODES_AMONG, _ids(news), manifest.fingerprint)
             codes = np.array([np.frombuffer(code, np.uint8) for _, code in known])
             gallery.put_codes(manifest.fingerprint, [id_ for id_, _ in known], codes)
     with gallery.transaction():
@@ -123,6 +122,10 @@ def merge(gallery: Gallery, other: Gallery, manifest: Manifest) -> int:
             left = kept.without(_covered(other, manifest, kept, fitted_only=True))
             _store_baseline(gallery, manifest, left, kept.revision)
     return changed
+
+
+def _ids(records: Iterable[Record]) -> str:
+    return json.dumps([record.id for record in records])
 
 
 def _check_mergeable(other: Gallery, manifest: Manifest) -> None:
@@ -254,7 +257,10 @@ def derive_classes(gallery: Gallery, manifest: Manifest) -> Classes:
     return replace(with_codes(inherited, manifest, rows.labels, rows.codes), revision=rows.revision)
 
 
-_CODE = "SELECT id, code FROM examples JOIN codes USING (number) WHERE id = ? AND fingerprint = ?"
+_AMONG = "id IN (SELECT value FROM json_each(?))"
+_LIVE_AMONG = f"SELECT id, label FROM examples WHERE {_AMONG} AND NOT removed"
+_CODES_AMONG = f"""
+SELECT id, code FROM examples CROSS JOIN codes USING (number) WHERE {_AMONG} AND fingerprint = ?"""
 _OF_CLASS = "SELECT 1 FROM examples WHERE label = ? AND NOT removed LIMIT 1"
 _OF_OTHER_CLASS = "SELECT 1 FROM examples WHERE label NOT IN (?, ?) AND NOT removed LIMIT 1"
 _BAD_ROWS = """

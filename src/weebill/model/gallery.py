@@ -272,13 +272,13 @@ class Gallery:
     def put_codes(self, fingerprint: str, ids: Sequence[str], codes: Bytes) -> None:
         """Rows that gain a code count as changed, so that followers pick them up."""
         with self.transaction():
-            revision = 0
-            for id_, code in zip(ids, codes, strict=True):
-                for (number,) in self.query(_PUT_CODE, fingerprint, code.tobytes(), id_):
-                    revision = revision or self.next_revision()
-                    self.query(
-                        "UPDATE examples SET revision = ? WHERE number = ?", revision, number
-                    )
+            numbers = [
+                number
+                for id_, code in zip(ids, codes, strict=True)
+                for (number,) in self.query(_PUT_CODE, fingerprint, code.tobytes(), id_)
+            ]
+            if numbers:
+                self.query(_TOUCH, self.next_revision(), json.dumps(numbers))
 
     def changes(self, fingerprint: str, code_bytes: int, since: int = 0) -> Changes:
         """What happened after revision `since`; from 0, everything."""
@@ -300,8 +300,8 @@ def _box_text(box: Box | None) -> str:
 
 
 def _box(text: str | None) -> Box | None:
-    corners = json.loads(text or "null")
-    return corners and tuple(corners)
+    corners = text and text != "null" and json.loads(text)
+    return tuple(corners) if corners else None
 
 
 def _read_image(path: Path, example_id: str) -> bytes:
@@ -324,6 +324,7 @@ INSERT OR IGNORE INTO images SELECT number, ?, ? FROM examples WHERE id = ? AND 
 _PUT_CODE = """
 INSERT OR IGNORE INTO codes SELECT number, ?, ? FROM examples WHERE id = ? AND NOT removed
 RETURNING number"""
+_TOUCH = "UPDATE examples SET revision = ? WHERE number IN (SELECT value FROM json_each(?))"
 _DROP_FITTED = """
 UPDATE examples SET removed = 1, source = '', time = ? WHERE origin = 'fitted' AND time = 0
 RETURNING number"""
