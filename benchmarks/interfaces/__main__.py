@@ -1,8 +1,12 @@
-"""Every feature through every way in, beside its fastest peer or its floor. Linux, one core."""
+"""Every feature through every way in, beside its fastest peer or its floor.
+
+It runs on one core of Linux, and its server rows need wrk.
+"""
 
 import argparse
 import compileall
 import os
+import shutil
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,6 +21,8 @@ def main() -> None:
     parser.add_argument("--like", default="", help="only the rows whose names hold this text")
     parser.add_argument("--cache", type=Path, help="keeps the generated images and the models")
     arguments = parser.parse_args()
+    if {"server", "growth"} & {*arguments.only} and not shutil.which("wrk"):
+        parser.error("server and growth need wrk: install it, or leave them out with --only")
     # Before NumPy loads, and for every process started from here.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
@@ -38,7 +44,7 @@ def main() -> None:
     with nullcontext(arguments.cache) if arguments.cache else tempfile.TemporaryDirectory() as root:
         os.environ["WEEBILL_CACHE"] = str(Path(root, "cache"))
         inputs = Inputs(Path(root).resolve(), arguments.quick)
-        table = Table(0.15 if arguments.quick else 1.0, arguments.like)
+        table = Table(0.15 if arguments.quick else 0.5, arguments.like)
         for name in arguments.only:
             table.section(name)
             sections[name](inputs, table)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.interfaces.inputs import (
+    GAINED,
     GRADIENTS,
     GRADIENTS_1000,
     LARGE,
@@ -23,7 +24,7 @@ def weebill(*arguments: object) -> Usage:
     return python("-m", "weebill", *arguments)
 
 
-def _plain(*arguments: object) -> Usage:
+def script(*arguments: object) -> Usage:
     return python("-m", "benchmarks.interfaces.plain", *arguments)
 
 
@@ -41,7 +42,7 @@ def run(inputs: Inputs, table: Table) -> None:
         def turn(command: Callable[..., Usage], arguments: Callable, suffix: str) -> Turn:
             return lambda: command(*arguments(inputs.copy(model).with_suffix(suffix))).seconds
 
-        rival_turn = turn(_plain, theirs, ".onnx")
+        rival_turn = turn(script, theirs, ".onnx")
         table.compare(job, model, turn(weebill, ours, ".weebill"), (rival, goal, rival_turn))
 
     def alike(job: str, model: Model, rival: str, goal: float, *rest: object) -> None:
@@ -65,6 +66,23 @@ def run(inputs: Inputs, table: Table) -> None:
         compare("inspect", model, "unzipping and hashing", FLOOR, ours, lambda _, p=path: ours(p))  # noqa: B023
         ours, theirs = _after("export", "-o", out), _after("export", path, out)
         compare("export", model, "that, and copying by onnx", FLOOR, ours, theirs)
+    other = inputs.other_gallery(GRADIENTS_1000)
+    compare(
+        "gallery list",
+        GRADIENTS_1000,
+        "SQLite",
+        FLOOR,
+        lambda path: ("gallery", "list", path),
+        _after("counts"),
+    )
+    compare(
+        f"gallery merge, {GAINED} new examples",
+        GRADIENTS_1000,
+        "SQLite, and zipping the model",
+        FLOOR,
+        lambda path: ("gallery", "merge", path, other),
+        _after("merge", other),
+    )
     folder = inputs.training(GRADIENTS)
     compare(
         "fit, 90 of 32 px",
@@ -86,7 +104,7 @@ def _memory(inputs: Inputs, table: Table) -> None:
         job = "predict, one 12 MP JPEG"
         if table.wants(job, model):
             ours = weebill("predict", inputs.model(model), inputs.file(LARGE)).peak_bytes
-            theirs = _plain(
+            theirs = script(
                 "predict", inputs.exported(model), inputs.file(LARGE), "draft"
             ).peak_bytes
             peaks = {

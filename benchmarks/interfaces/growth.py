@@ -1,9 +1,11 @@
 """Each command on a job, and on one ten times its size."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 from benchmarks.interfaces.commands import weebill
 from benchmarks.interfaces.inputs import GRADIENTS, GRADIENTS_1000, LARGE, Inputs, Model
+from benchmarks.interfaces.served import serving
 from benchmarks.interfaces.timing import Table, Usage, shown
 
 _TIMES = 10
@@ -32,9 +34,10 @@ def run(inputs: Inputs, table: Table) -> None:
         size = round(LARGE[0] * shrink), round(LARGE[1] * shrink)
         return weebill("predict", model, inputs.folder(max(3, many // 5000), size))
 
-    def forget(count: int) -> Usage:
-        weebill("enroll", path := inputs.copy(GRADIENTS), "new", inputs.folder(count))
-        return weebill("forget", path, "new")
+    @cache
+    def enroll_and_forget(count: int) -> tuple[Usage, Usage]:
+        path = inputs.copy(GRADIENTS)
+        return weebill("enroll", path, "new", folder(count)), weebill("forget", path, "new")
 
     def fit(count: int) -> Usage:
         folder = inputs.training(Model("gradients", 3, count // 3))
@@ -46,9 +49,9 @@ def run(inputs: Inputs, table: Table) -> None:
     grow("predict: classes", 1000, with_classes)
     grow("predict: pixels", LARGE[0] * LARGE[1], with_pixels)
     grow("evaluate: images", many, lambda n: weebill("evaluate", model, folder(n)))
-    grow(
-        "enroll: images", many, lambda n: weebill("enroll", inputs.copy(GRADIENTS), "a", folder(n))
-    )
+    grow("enroll: images", many, lambda n: enroll_and_forget(n)[0])
+    grow("forget: examples", many, lambda n: enroll_and_forget(n)[1])
+    grow("serve: JPEGs over HTTP", many, partial(serving, inputs, True))
+    grow("serve: codes over WebSocket", many, partial(serving, inputs, False))
     if not inputs.quick:
-        grow("forget: examples", many, forget)
         grow("fit: images", 30_000, fit)

@@ -11,6 +11,7 @@ import weebill
 from benchmarks.interfaces import plain
 from benchmarks.interfaces.inputs import (
     FRAME,
+    GAINED,
     GRADIENTS,
     GRADIENTS_1000,
     LARGE,
@@ -27,6 +28,7 @@ from benchmarks.interfaces.inputs import (
 )
 from benchmarks.interfaces.plain_server import Prototypes
 from benchmarks.interfaces.timing import FLOOR, HALF, PEER, Table, each, once, shown
+from weebill.device.examples import merge
 from weebill.images import find_images
 from weebill.model.description import describe as inspect
 from weebill.model.sessions import onnxruntime
@@ -34,6 +36,7 @@ from weebill.model.sessions import onnxruntime
 MODELS = GRADIENTS, GRADIENTS_1000, PRETRAINED, PRETRAINED_1000
 _MOST_ADDED = 30e-6
 _BOXES = 20
+_DRAFT = "Pillow's `draft` + ONNX Runtime"
 
 
 def overhead(inputs: Inputs, table: Table) -> None:
@@ -107,7 +110,7 @@ def _frames_and_codes(
 def _peers(inputs: Inputs, model: Model) -> dict[str, plain.Pillow | plain.OpenCV]:
     exported = inputs.exported(model)
     return {
-        "Pillow's `draft` + ONNX Runtime": plain.Pillow(exported, draft=True),
+        _DRAFT: plain.Pillow(exported, draft=True),
         "OpenCV + ONNX Runtime": plain.OpenCV(exported),
     }
 
@@ -155,6 +158,11 @@ def _files(inputs: Inputs, table: Table, model: Model) -> None:
     theirs = once(lambda path: plain.forget(path.with_suffix(".onnx"), "class0"), copy)
     ours = once(lambda path: weebill.forget(path, "class0"), copy)
     table.compare("forget", model, ours, ("SQLite, and zipping the model", FLOOR, theirs))
+    other = inputs.other_gallery(model)
+    theirs = once(lambda path: plain.merge(path.with_suffix(".onnx"), other), copy)
+    ours = once(lambda path: merge(path, [other]), copy)
+    job = f"merge, {GAINED} new examples"
+    table.compare(job, model, ours, ("SQLite, and zipping the model", FLOOR, theirs))
 
 
 def _enroll(inputs: Inputs, table: Table, model: Model, name: str, place: object) -> None:
@@ -168,7 +176,7 @@ def folders(inputs: Inputs, table: Table) -> None:
     many = inputs.many
     for model, count, size in (
         (GRADIENTS, many, SMALL),
-        (GRADIENTS_1000, many, SMALL),
+        (GRADIENTS_1000, many // 10, SMALL),
         (PRETRAINED_1000, many // 20, SMALL),
         (GRADIENTS, many // 100, WEBCAM),
         (PRETRAINED, many // 100, WEBCAM),
@@ -177,17 +185,18 @@ def folders(inputs: Inputs, table: Table) -> None:
     ):
         name = f"{count:,} of {describe(size)}"
         # The exported model has no early exit, and how often one is taken depends on the photos.
-        for early_exit in (False, True)[: 1 + (model.recipe == "pretrained")]:
+        for early_exit in (False, True)[: 1 + (model is PRETRAINED_1000)]:
             job = f"predict_many, {name}" + ", early exit on" * early_exit
             if table.wants(job, model):
                 folder = inputs.folder(count, size, model.classes)
-                _predict_folder(inputs, table, model, job, folder, early_exit)
+                _predict_folder(inputs, table, model, job, folder, early_exit, size)
         if model.recipe == "gradients" and table.wants(f"evaluate, {name}", model):
             folder = inputs.folder(count, size, model.classes)
             ours = once(partial(weebill.evaluate, inputs.model(model), folder))
             theirs = once(partial(plain.evaluate, inputs.exported(model), folder))
             table.compare(f"evaluate, {name}", model, ours, ("a loop with `draft`", PEER, theirs))
-    _enroll(inputs, table, GRADIENTS, f"{many:,} of 32 px", inputs.folder(many))
+    if table.wants(f"enroll, {(name := f'{many:,} of 32 px')}", GRADIENTS):
+        _enroll(inputs, table, GRADIENTS, name, inputs.folder(many))
     for model in GRADIENTS_1000, Model("gradients", 3, many // 30):
         folder, output = inputs.training(model), inputs.root / "fitted.weebill"
         ours = once(lambda f=folder, o=output: weebill.fit(f, recipe="gradients").save(o))
@@ -201,7 +210,13 @@ def folders(inputs: Inputs, table: Table) -> None:
 
 
 def _predict_folder(
-    inputs: Inputs, table: Table, model: Model, job: str, folder: object, early_exit: bool
+    inputs: Inputs,
+    table: Table,
+    model: Model,
+    job: str,
+    folder: object,
+    early_exit: bool,
+    size: Size,
 ) -> None:
     def loop(network: plain.Pillow | plain.OpenCV) -> None:
         for path in plain.images(folder):
@@ -213,6 +228,9 @@ def _predict_folder(
                 raise answer
 
     simple = once(partial(loop, plain.Pillow(inputs.exported(model))))
-    peers = ((name, PEER, once(partial(loop, it))) for name, it in _peers(inputs, model).items())
+    networks = _peers(inputs, model)
+    if size == SMALL:  # there is nothing to shrink, so that is the plain loop again
+        del networks[_DRAFT]
+    peers = ((name, PEER, once(partial(loop, it))) for name, it in networks.items())
     with weebill.load(inputs.model(model), early_exit=early_exit) as recognizer:
         table.compare(job, model, once(ours), ("the plain Pillow loop", HALF, simple), *peers)

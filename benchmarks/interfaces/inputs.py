@@ -16,6 +16,7 @@ from tests.edge.servers import copied
 
 Size = tuple[int, int]
 SMALL, WEBCAM, FRAME, LARGE = (32, 32), (640, 480), (1920, 1080), (4000, 3000)
+GAINED = 300  # examples that a merge brings
 _UNSEEN = 1_000_000  # photos from this number on are in no model
 _SPREAD = 45  # levels by which a photo's colours differ from its class's
 _GRAIN = 10  # which brings a 12-megapixel JPEG to a phone's 3 MB
@@ -98,7 +99,7 @@ class Inputs:
     def model(self, model: Model) -> Path:
         def fit(folder: Path) -> None:
             folder.mkdir()
-            time = "10s" if model.recipe == "tiny" else None
+            time = "30s" if model.recipe == "tiny" else None
             fitted = weebill.fit(self.training(model), recipe=model.recipe, time=time)
             weebill.export(fitted.save(folder / "model.weebill"), folder / "model.onnx")
 
@@ -106,6 +107,15 @@ class Inputs:
 
     def exported(self, model: Model) -> Path:
         return self.model(model).with_suffix(".onnx")
+
+    def other_gallery(self, model: Model) -> Path:
+        """Another site's, which has gained a class."""
+
+        def enroll(folder: Path) -> None:
+            folder.mkdir()
+            weebill.enroll(copied(self.model(model), folder), "gained", self.folder(GAINED))
+
+        return self._kept(f"{self.model(model).parent.name}-other", enroll) / "model.gallery"
 
     def copy(self, model: Model) -> Path:
         """The model and its gallery, to be changed. It lasts until the next copy."""

@@ -110,6 +110,18 @@ def predict(exported: Path, place: Path, draft: bool = False) -> None:
         print(f"{path}\t{label}\t{score:.1%}")
 
 
+def ask(exported: Path, place: Path, port: str, columns: str) -> None:
+    """The network runs here, and the peer server matches an embedding."""
+    from websockets.sync.client import connect
+
+    network = Pillow(exported, draft=True)
+    with connect(f"ws://127.0.0.1:{port}/match", proxy=None) as link:
+        for path in images(place):
+            network.predict(path)
+            link.send(bytes(4 * int(columns)))
+            print(path, link.recv())
+
+
 def evaluate(exported: Path, place: Path) -> float:
     network, paths = Pillow(exported, draft=True), images(place)
     return sum(network.predict(path)[0] == _label(path) for path in paths) / len(paths)
@@ -142,6 +154,20 @@ class Store:
             "REPLACE INTO plain VALUES (?, ?, ?, ?)", (name, label, content, code)
         )
 
+    def counts(self) -> list[dict]:
+        counts = self.database.execute("SELECT label, count(*) FROM examples GROUP BY label")
+        return [{"label": label, "examples": count} for label, count in counts]
+
+    def merge(self, other: Path) -> None:
+        self.database.execute("ATTACH ? AS other", [str(other)])
+        self.database.execute(
+            "INSERT OR IGNORE INTO plain SELECT id, label, jpeg, code FROM other.examples "
+            "JOIN other.images USING (number) JOIN other.codes USING (number) "
+            "WHERE id NOT IN (SELECT id FROM main.examples)"
+        )
+        self.database.commit()
+        self.database.execute("DETACH other")
+
     def remove(self, label: str) -> int:
         return self.database.execute("DELETE FROM examples WHERE label = ?", [label]).rowcount
 
@@ -156,6 +182,15 @@ def enroll(exported: Path, label: str, place: Path) -> None:
 def forget(exported: Path, label: str) -> None:
     (store := Store(exported)).remove(label)
     _save(exported, store)
+
+
+def merge(exported: Path, other: Path) -> None:
+    (store := Store(exported)).merge(other)
+    _save(exported, store)
+
+
+def counts(exported: Path) -> None:
+    print(Store(exported).counts())
 
 
 def _save(exported: Path, store: Store) -> None:

@@ -33,7 +33,7 @@ class Prototypes:
 def _serve(exported: Path, columns: int) -> None:
     import uvicorn
     from fastapi import FastAPI, Request, WebSocket
-    from fastapi.responses import JSONResponse
+    from fastapi.responses import JSONResponse, Response
 
     network, store, app = Pillow(exported, draft=True), Store(exported), FastAPI()
     prototypes = Prototypes(network.labels, columns)
@@ -67,8 +67,17 @@ def _serve(exported: Path, columns: int) -> None:
 
     @app.get("/gallery")
     async def gallery(request: Request) -> JSONResponse:
-        counts = store.database.execute("SELECT label, count(*) FROM examples GROUP BY label")
-        return JSONResponse([{"label": label, "examples": count} for label, count in counts])
+        return JSONResponse(store.counts())
+
+    @app.post("/gallery/merge")
+    async def merge(request: Request) -> JSONResponse:
+        (upload := exported.with_name("upload")).write_bytes(await request.body())
+        store.merge(upload)
+        return JSONResponse({})
+
+    @app.get("/model/file")
+    async def model(request: Request) -> Response:
+        return Response(exported.with_suffix(".weebill").read_bytes())
 
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

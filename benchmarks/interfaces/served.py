@@ -1,12 +1,13 @@
 """Through HTTP and WebSocket. Unless a row is of a client, only the server's time counts."""
 
 import http.client
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +18,9 @@ from websockets.sync.client import connect
 
 import weebill
 from benchmarks.edge_load import Load, over_http, over_websocket, wire_queries
+from benchmarks.interfaces import commands
 from benchmarks.interfaces.inputs import (
+    GAINED,
     GRADIENTS,
     GRADIENTS_1000,
     LARGE,
@@ -28,7 +31,7 @@ from benchmarks.interfaces.inputs import (
     Model,
     describe,
 )
-from benchmarks.interfaces.timing import PEER, Table, Turn, cpu_seconds, each, once
+from benchmarks.interfaces.timing import PEER, Table, Turn, Usage, cpu_seconds, each, once
 from tests.edge.servers import Server, copied
 
 CONNECTIONS = 32
@@ -75,6 +78,7 @@ def run(inputs: Inputs, table: Table) -> None:
             _requests(inputs, table, model, sides)
             if model is GRADIENTS:
                 _client(table, model, *sides)
+                _command(inputs, table, model, *sides)
 
 
 @contextmanager
@@ -134,6 +138,14 @@ def _requests(inputs: Inputs, table: Table, model: Model, sides: tuple[_Side, _S
     compare(f"HTTP match, {busy}", lambda side: side.under_http("/match", side.codes))
     for job, connections in ("WebSocket match", 1), (f"WebSocket match, {busy}", CONNECTIONS):
         compare(job, partial(_matching, connections))
+    compare("HTTP model file", lambda s: each(partial(s.ask, "GET"), ["/model/file"], s.clock))
+    other = inputs.other_gallery(model).read_bytes()
+    compare(f"HTTP merge, {GAINED} new examples", partial(_merging, other))
+
+
+def _merging(gallery: bytes, side: _Side) -> Turn:
+    """Only the first merge has anything to bring, so its time stands for all turns."""
+    return cache(once(partial(side.ask, "POST", "/gallery/merge", gallery), clock=side.clock))
 
 
 def _matching(connections: int, side: _Side) -> Turn:
@@ -174,3 +186,34 @@ def _client(table: Table, model: Model, ours: _Side, theirs: _Side) -> None:
         peer = "websockets + FastAPI", PEER, each(exchange, theirs.codes, both(theirs))
         turn = each(match, ours.codes, both(ours))
         table.compare("connect's match, client and server", model, turn, peer)
+
+
+def _command(inputs: Inputs, table: Table, model: Model, ours: _Side, theirs: _Side) -> None:
+    file, columns = inputs.file(SMALL), len(theirs.codes[0]) // 4
+    words = "ask", inputs.exported(model), file, theirs.port, columns
+    table.compare(
+        "`weebill predict URL`, one 32 px JPEG, the client",
+        model,
+        lambda: commands.weebill("predict", f"http://127.0.0.1:{ours.port}", file).seconds,
+        ("a script with websockets", PEER, lambda: commands.script(*words).seconds),
+    )
+
+
+def serving(inputs: Inputs, by_http: bool, queries: int) -> Usage:
+    """Of a new server that answers so many JPEGs over HTTP, or codes over WebSocket."""
+    files = inputs.files(20)
+    with weebill.load(inputs.model(GRADIENTS)) as recognizer:
+        messages = wire_queries(list(map(recognizer.encode, files)))
+    with Server(inputs.copy(GRADIENTS), "--max-rate", 10**6) as server:
+        process, jpegs = server.process.pid, [file.read_bytes() for file in files]
+        if by_http:
+            load = partial(over_http, f"{server.url}/predict", jpegs, CONNECTIONS, 1)
+        else:
+            load = partial(over_websocket, server.port, messages, CONNECTIONS, 0.2)
+        start, done = cpu_seconds(process), 0
+        while done < queries:
+            done += load().queries
+        # Load is given by time, so there are a few queries too many.
+        seconds = start + (cpu_seconds(process) - start) * queries / done
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+        return Usage(seconds, 1024 * int(peak[1]))
