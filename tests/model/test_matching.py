@@ -98,3 +98,11 @@ def test_a_projection_is_its_matrix_product_alone_and_in_a_batch(columns, gist):
     np.testing.assert_allclose(projection(features[:3]), expected[:3], atol=1e-3)
     np.testing.assert_allclose(projection(features[0]), expected[0], atol=1e-3)
     np.testing.assert_array_equal(projection.weights, weights)
+
+
+def test_prototypes_are_the_sums_of_their_examples_however_many():
+    generator = np.random.default_rng(3)
+    rows, embeddings = generator.integers(0, 7, 1300), generator.normal(size=(1300, 8))
+    classes = Classes.empty([8]).updated(list(map(str, rows)), [embeddings.astype(np.float32)])
+    embeddings[:, 1:] /= np.linalg.norm(embeddings[:, 1:], axis=1, keepdims=True)
+    np.testing.assert_allclose(classes.sums[0], np.eye(7)[rows].T @ embeddings, atol=1e-4)

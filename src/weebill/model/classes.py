@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from weebill.errors import DataError
 from weebill.images import UNKNOWN
 from weebill.images.collection import composed
-from weebill.model.arrays import Floats, unit
+from weebill.model.arrays import Floats, Positions, unit
 from weebill.model.fields import whole
 
 LONGEST_LABEL = 255
 # No control character, and no half of a surrogate pair, which UTF-8 can't carry.
 _LABEL = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{LONGEST_LABEL}}}")
+BLOCK_ROWS = 512  # of embeddings at a time: fresh memory for more costs as much as the arithmetic
 _MOST_EXAMPLES = 2**40  # of a class
 
 
@@ -45,15 +46,14 @@ class Classes:
         rows = np.array([position[label] for label in labels], np.intp)
         counts = sign * np.bincount(rows, minlength=len(names))
         counts[old] += self.counts
-        order = rows.argsort(kind="stable")
-        changed, starts = np.unique(rows[order], return_index=True)
         sums = []
         for previous, embedding in zip(self.sums, embeddings, strict=True):
-            # Column 0, familiarity, is averaged as it is; the rest are a direction.
-            terms = np.column_stack([embedding[:, 0], unit(embedding[:, 1:])])[order]
-            total = np.zeros((len(names), terms.shape[1]))
+            total = np.zeros((len(names), embedding.shape[1]))
             total[old] = previous
-            total[changed] += sign * np.add.reduceat(terms, starts, dtype=np.float64)
+            for start in range(0, len(rows), BLOCK_ROWS):
+                block = slice(start, start + BLOCK_ROWS)
+                changed, terms = _sums_by_class(rows[block], embedding[block])
+                total[changed] += sign * terms
             sums.append(total)
         grown = Classes(tuple(names), counts, tuple(sums), self.revision + 1)
         return grown._keeping(counts > 0)
@@ -86,6 +86,14 @@ class Classes:
             raise ValueError("a class has no examples, or a prototype is not finite")
         sums = np.split(means.astype(np.float64) * counts[:, None], np.cumsum(widths)[:-1], axis=1)
         return Classes(names, counts, tuple(sums), whole(header["revision"]))
+
+
+def _sums_by_class(rows: Positions, embeddings: Floats) -> tuple[Positions, NDArray[np.float64]]:
+    order = rows.argsort(kind="stable")
+    classes, starts = np.unique(rows[order], return_index=True)
+    # Column 0, familiarity, is averaged as it is; the rest are a direction.
+    terms = np.column_stack([embeddings[:, 0], unit(embeddings[:, 1:])])[order]
+    return classes, np.add.reduceat(terms, starts, dtype=np.float64)
 
 
 def is_label(text: str) -> bool:

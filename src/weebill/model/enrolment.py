@@ -14,11 +14,11 @@ from weebill.errors import DataError, GalleryError, ImageError
 from weebill.images import UNKNOWN, Example
 from weebill.images.files import printable
 from weebill.model.arrays import Bytes, Floats
-from weebill.model.classes import Classes, clean_label
+from weebill.model.classes import BLOCK_ROWS, Classes, clean_label
 from weebill.model.embedding import embedded
 from weebill.model.file import Model
 from weebill.model.gallery import Changes, Gallery, Record
-from weebill.model.manifest import MALFORMED, Manifest
+from weebill.model.manifest import MALFORMED, Exit, Manifest
 from weebill.progress import SILENT, Progress
 
 if TYPE_CHECKING:  # forgetting needs no runtime
@@ -46,8 +46,16 @@ def with_codes(
     for start in range(0, len(codes), _DECODE_ROWS):
         rows = slice(start, start + _DECODE_ROWS)
         parts = zip(manifest.exits, split_codes(manifest, codes[rows]), strict=True)
-        classes = classes.updated(labels[rows], [e.quantizer.decode(c) for e, c in parts], sign)
+        classes = classes.updated(labels[rows], [_decoded(e, c) for e, c in parts], sign)
     return classes
+
+
+def _decoded(exit_: Exit, codes: Bytes) -> Floats:
+    embeddings = np.empty((len(codes), exit_.columns), np.float32)
+    for start in range(0, len(codes), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        embeddings[block] = exit_.quantizer.decode(codes[block])
+    return embeddings
 
 
 def encoded(
