@@ -106,6 +106,27 @@ def test_of_equals_the_pretrained_network_wins(shared_nested_model, photos):
     assert fitted.model.manifest.fingerprint == describe(shared_nested_model)["fingerprint"]
 
 
+@pytest.mark.parametrize(
+    ("gist", "noise", "kept"), [(0, 0.1, "tuned"), (4, 0.1, "frozen"), (4, 1, "tuned")]
+)
+def test_a_chain_that_tells_strangers_gives_way_only_to_a_clearly_better_one(
+    monkeypatch, gist, noise, kept
+):
+    """The frozen chain sees less red, and blue blurs its view a little or a lot."""
+
+    def recipe(weights, gist, trains):
+        graph = Graph(4, 4)
+        chain = Chain([graph.finish(graph.mix(graph.planes(), weights), 16)], gist=gist)
+        return Recipe(lambda brief: [Plan(Preprocess(4, 4), lambda job: chain)], trains)
+
+    chosen = {
+        "frozen": partial(recipe, [0.3, 1, noise], gist, trains=False),
+        "tuned": partial(recipe, [0.4, 1, 0], 0, trains=True),
+    }
+    monkeypatch.setattr(recipes, "choose", lambda _: chosen)
+    assert winner(time="1h") == kept
+
+
 def test_training_that_does_worse_is_not_kept(monkeypatch):
     enter(monkeypatch, frozen=0, poor=2)
     assert winner(time="1h") == "frozen"

@@ -41,6 +41,7 @@ class Assembled:
     codes: Bytes  # of the images of classes, as the gallery stores them
     held_out: list[Row]  # as the largest tier answered them, fold after fold
     first_fold: int  # how many of those every recipe is judged on
+    has_gist: bool
 
     @property
     def accuracy(self) -> float:
@@ -129,7 +130,8 @@ class _Assembly:
             given = answers(verdicts, dataset.classes, len(tiers) - 1, TOP)
             pairs = zip(np.concatenate(judged), given, strict=True)
             rows = [Row(dataset.examples[row], answer) for row, answer in pairs]
-        return Assembled(model, codes, rows, len(judged[0]) if judged else 0)
+        has_gist = self.study.gists[len(exits) - 1] > 0
+        return Assembled(model, codes, rows, len(judged[0]) if judged else 0, has_gist)
 
     def _exits(self, columns: Sequence[int]) -> list[FittedExit]:
         study, workshop, exits = self.study, self.candidate.workshop, []

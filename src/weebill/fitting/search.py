@@ -24,7 +24,8 @@ from weebill.fitting.standings import Standings, Tried
 from weebill.fitting.workers import Workers
 from weebill.images import Preprocess
 
-_PLANNING_SHARE = 0.35  # of the time; importing PyTorch alone takes seconds
+_PLANNING_SHARE = 0.35  # of the time to spare; importing PyTorch alone takes seconds
+_ALWAYS_PLANNED = 2  # the first recipes load at once, and hold the cheapest model that there is
 _SECONDS_FOR_RIVAL_PLANS, _MOST_PLANS = 400, 3  # of one recipe
 _FITTED_ON = 3000  # images, for a recipe that trains no stage
 _LOOK_SECONDS, _LOOK_SECONDS_AN_IMAGE, _CODING_SECONDS = 2, 0.0007, 0.0002  # beyond the stages
@@ -66,17 +67,19 @@ class Search:
         self._untrained: list[Entry] = []
         self._reserves: list[Entry] = []  # the cheapest plan of each of those recipes
         self._trained: list[Entry] = []
-        planning_end = clock.started + _PLANNING_SHARE * (brief.budget.seconds or math.inf)
+        spare = clock.end - clock.started - _seconds_to_a_model(images)
+        planning_end = clock.started + _PLANNING_SHARE * spare
         hurried = replace(brief, progress=Clock(clock, clock.started, planning_end))
         for name, load in recipes.items():
-            if self._untrained and time.monotonic() > planning_end:
+            may_skip = len(self._untrained) >= _ALWAYS_PLANNED
+            if may_skip and time.monotonic() > planning_end:
                 self._leave_out(name)
                 continue
             try:
                 with self._standings.attempt(name):
-                    self._plan(name, load(), hurried if self._untrained else brief)
+                    self._plan(name, load(), hurried if may_skip else brief)
             except OutOfTime:
-                if not self._untrained:
+                if not may_skip:
                     raise
                 if all(entry.name != name for entry in self._trained):
                     self._leave_out(name)
@@ -92,8 +95,7 @@ class Search:
         end = None if self._seconds is None else min(clock.end, time.monotonic() + self._seconds)
         try:
             self._try_untrained(workshop)
-            # Training can be shown to do better only on held-out images that are still missed.
-            if standings.best is None or (standings.best.held_out and standings.best.accuracy < 1):
+            if standings.is_open:
                 Race(workshop, self._brief, standings, clock, end).run(self._trained)
         except OutOfTime:
             if standings.best is None:
@@ -157,14 +159,17 @@ class Search:
             self._leave_out(entry)
 
     def _has_time_to_look(self, workshop: Workshop, latency_ms: float = 0) -> bool:
-        """And then to finish a model, which takes about as long again."""
-        images = len(workshop.dataset.labels)
-        looking = _LOOK_SECONDS + min(images, GLANCED) * (_LOOK_SECONDS_AN_IMAGE + latency_ms / 1e3)
-        return 2 * looking + images * (_CODING_SECONDS + latency_ms / 1e3) < self._clock.left()
+        return _seconds_to_a_model(len(workshop.dataset.labels), latency_ms) < self._clock.left()
 
     def _leave_out(self, what: Entry | str) -> None:
         self._clock.say(f"No time to try {what}")
         self._standings.rule_out(what, "no time to try it")
+
+
+def _seconds_to_a_model(images: int, latency_ms: float = 0) -> float:
+    """A first look, and then finishing, which takes about as long again."""
+    looking = _LOOK_SECONDS + min(images, GLANCED) * (_LOOK_SECONDS_AN_IMAGE + latency_ms / 1e3)
+    return 2 * looking + images * (_CODING_SECONDS + latency_ms / 1e3)
 
 
 def _pixels(entry: Entry) -> int:

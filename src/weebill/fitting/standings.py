@@ -18,6 +18,9 @@ from weebill.units import show_bytes
 _CLOSE = 0.005  # a first look is this much too hopeful, as it takes the best of several settings
 # With under this for each image, exits are fitted on the first look's sample alone.
 _UNHURRIED_SECONDS = 0.01
+# Only a chain with a gist tells strange objects well, which held-out accuracy doesn't show. So it
+# gives way only to a clearly better one: by two standard errors of their difference.
+_CLEAR_ERRORS, _MOST_HEAD_START = 2 * math.sqrt(2), 0.08
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Tried:
     name: str
     fate: str
     accuracy: float | None = None
-    weight_bytes: int | None = None
+    size: int | None = None  # of the file or, before there is one, of the deflated stages
     latency_ms: float | None = None
     code_bytes: int | None = None
     code_accuracy: float | None = None
@@ -49,6 +52,12 @@ class Standings:
     def tried(self) -> list[Tried]:
         records = self._records.items()
         return [replace(tried, chosen=key is self._leader) for key, tried in records]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether held-out images could show a trained network to be better than the best."""
+        best = self.best
+        return best is None or (bool(best.held_out) and _merit(best, on_first_fold=False) < 1)
 
     @contextmanager
     def attempt(self, what: Entry | str) -> Iterator[None]:
@@ -80,7 +89,7 @@ class Standings:
         self._clock.say(f"{name}, {fate}: {promise:.1%} held out")
         self._records[candidate] = Tried(name, fate, promise, deflated_bytes(stages), latency)
         self._waiting.append(candidate)
-        self._waiting.sort(key=lambda each: (-each.promise, not each.entry.recipe.wins_ties))
+        self._waiting.sort(key=lambda each: (-_hope(each), not each.entry.recipe.wins_ties))
         for runner_up in self._waiting[1:]:
             runner_up.release()
 
@@ -88,7 +97,7 @@ class Standings:
         """Fitting exits is the costly part, so it stops once no other candidate promises more."""
         while self._waiting:
             candidate = self._waiting[0]
-            if self.best is None or candidate.promise - _CLOSE > self._bar(candidate):
+            if self.best is None or _hope(candidate) - _CLOSE > self._bar(candidate):
                 self.finish(candidate)
             self.withdraw([candidate])
 
@@ -98,8 +107,8 @@ class Standings:
             if candidate in self._waiting:
                 self._waiting.remove(candidate)
 
-    def finish(self, candidate: Candidate, images: int | None = None, doubt: float = 0) -> bool:
-        """Whether it keeps the budget. It may trail by `doubt` standard errors and still lead."""
+    def finish(self, candidate: Candidate, images: int | None = None, doubt: bool = False) -> bool:
+        """Whether it keeps the budget. With `doubt`, it may trail by a standard error and lead."""
         started = time.monotonic()
         if images is None:
             needed = _UNHURRIED_SECONDS * min(len(candidate.workshop.dataset.labels), STUDIED)
@@ -109,10 +118,16 @@ class Standings:
             if candidate.entry.recipe.trains:
                 self.assembly_seconds = max(self.assembly_seconds, time.monotonic() - started)
             self._note(candidate, assembled)
-            accuracy = self._comparable(assembled, candidate)
-            accuracy += doubt * standard_error(accuracy, assembled.first_fold)
-            if accuracy > self._bar(candidate) or (doubt and accuracy == self._bar(candidate)):
+            merit, bar = _merit(assembled, candidate.entry.recipe.trains), self._bar(candidate)
+            if doubt and not (self.best and self.best.has_gist):
+                merit += standard_error(merit, assembled.first_fold)
+            if merit > bar or (doubt and merit == bar):
                 self.best, self._leader = assembled, candidate
+            elif doubt and self.best and self._leader and assembled.accuracy > self.best.accuracy:
+                self._clock.say(
+                    f"Keeping {self._leader.entry}: on the same images, the gap may be chance"
+                    + ", and it tells strange objects better" * self.best.has_gist
+                )
             return True
         return False
 
@@ -130,13 +145,8 @@ class Standings:
         return error
 
     def _bar(self, candidate: Candidate) -> float:
-        return -1 if self.best is None else self._comparable(self.best, candidate)
-
-    @staticmethod
-    def _comparable(assembled: Assembled, candidate: Candidate) -> float:
         """On the images that `candidate` is judged on."""
-        trains = candidate.entry.recipe.trains
-        return assembled.first_fold_accuracy if trains else assembled.accuracy
+        return -1 if self.best is None else _merit(self.best, candidate.entry.recipe.trains)
 
     def _note(self, candidate: Candidate, assembled: Assembled) -> None:
         tier, earlier = assembled.model.manifest.tiers[-1], self._records.get(candidate)
@@ -144,7 +154,7 @@ class Standings:
             str(candidate.entry),
             f"{earlier.fate}, and fitted" if earlier else "fitted",
             tier.accuracy,
-            tier.weight_bytes,
+            assembled.file_bytes,
             tier.latency_ms,
             tier.code_bytes,
             tier.code_accuracy,
@@ -152,3 +162,18 @@ class Standings:
         if self._contested:
             cost = f"{show_bytes(assembled.file_bytes)}, {tier.latency_ms:.2f} ms"
             self._clock.say(f"{candidate.entry}, fitted: {assembled.accuracy:.1%} held out, {cost}")
+
+
+def _hope(candidate: Candidate) -> float:
+    return candidate.promise + _head_start(candidate.noise) * bool(candidate.chain.gist)
+
+
+def _merit(assembled: Assembled, on_first_fold: bool) -> float:
+    accuracy, images = assembled.accuracy, len(assembled.held_out)
+    if on_first_fold:
+        accuracy, images = assembled.first_fold_accuracy, assembled.first_fold
+    return accuracy + _head_start(standard_error(accuracy, images)) * assembled.has_gist
+
+
+def _head_start(noise: float) -> float:
+    return min(_CLEAR_ERRORS * noise, _MOST_HEAD_START)

@@ -38,6 +38,7 @@ def write_report(
     checkable = set(model.classes.names) | {UNKNOWN}
     doubtful = [r for r in mistakes if r.answer.confidence >= _DOUBTFUL and r.truth in checkable]
     numbers = {name: number for number, name in enumerate(names)}
+    sizes = _tier_sizes(model)
     page = Template(files(__name__).joinpath("page.html").read_text("utf-8")).substitute(
         accuracy=_with_interval(result.accuracy, result.images),
         images=f"{result.images:,} {kind}",
@@ -45,13 +46,13 @@ def write_report(
         unknown=f"{result.unknown_rate:.1%}",
         summary=escape(
             f"{model.manifest.notes.get('recipe')}, {len(model.classes.names)} classes, "
-            f"{show_bytes(len(model.to_bytes()))}, fingerprint {model.manifest.fingerprint[:8]}"
+            f"{show_bytes(sizes[-1])}, fingerprint {model.manifest.fingerprint[:8]}"
         ),
         trade_offs="".join(
             _image(chart, "svg+xml", "Accuracy against a cost")
-            for chart in charts.trade_offs(model, result, tried)
+            for chart in charts.trade_offs(model, result, sizes, tried)
         ),
-        tiers=_tier_rows(model, result),
+        tiers=_tier_rows(model, result, sizes),
         candidates=_candidates(tried),
         matrix=_image(charts.confusion_matrix(result, names), "svg+xml", "Confusion matrix"),
         classes=_rows(
@@ -79,18 +80,26 @@ def _with_interval(accuracy: float, images: int) -> str:
     return f"{accuracy:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
-def _tier_rows(model: Model, result: Evaluation) -> str:
+def _tier_sizes(model: Model) -> list[int]:
+    """Each tier's share of the file, so that tiers and candidates stand on one scale."""
+    tiers, file_bytes = model.manifest.tiers, len(model.to_bytes())
+    return [round(file_bytes * tier.weight_bytes / tiers[-1].weight_bytes) for tier in tiers]
+
+
+def _tier_rows(model: Model, result: Evaluation, sizes: Sequence[int]) -> str:
     return _rows(
         [
             number,
-            show_bytes(tier.weight_bytes),
+            show_bytes(size),
             show_bytes(tier.memory_bytes),
             f"{tier.latency_ms:.2f} ms",
             _with_interval(score.accuracy, result.images),
             f"{tier.code_bytes} B",
             _with_interval(score.code_accuracy, result.images),
         ]
-        for number, (tier, score) in enumerate(zip(model.manifest.tiers, result.tiers, strict=True))
+        for number, (tier, score, size) in enumerate(
+            zip(model.manifest.tiers, result.tiers, sizes, strict=True)
+        )
     )
 
 
@@ -103,12 +112,12 @@ def _candidates(tried: Sequence[Tried]) -> str:
             each.name,
             each.fate + ": chosen" * each.chosen,
             "" if each.accuracy is None else f"{each.accuracy:.1%}",
-            "" if each.weight_bytes is None else show_bytes(each.weight_bytes),
+            "" if each.size is None else show_bytes(each.size),
             "" if each.latency_ms is None else f"{each.latency_ms:.2f} ms",
         ]
         for number, each in enumerate(tried)
     )
-    titles = "", "Candidate", "How far it came", "Held out", "Weights", "Latency"
+    titles = "", "Candidate", "How far it came", "Held out", "Size", "Latency"
     header = "".join(f"<th>{title}</th>" for title in titles)
     return f'<h2>Candidates</h2><div class="scrolls"><table><tr>{header}</tr>{rows}</table></div>'
 

@@ -22,7 +22,7 @@ from weebill.units import show_bytes
 
 _CHOSEN, _RIVAL = "#1f6f4a", "#8a8f98"
 _COSTS: list[tuple[str, str, Callable[[float], str]]] = [
-    ("Weights", "weight_bytes", show_bytes),
+    ("Size", "size", show_bytes),
     ("Latency", "latency_ms", "{:g} ms".format),
     ("Uplink", "code_bytes", "{:g} B".format),
 ]
@@ -33,7 +33,9 @@ def letter(number: int) -> str:
     return ascii_letters[number % len(ascii_letters)]
 
 
-def trade_offs(model: Model, result: Evaluation, tried: Sequence[Tried]) -> list[bytes]:
+def trade_offs(
+    model: Model, result: Evaluation, sizes: Sequence[int], tried: Sequence[Tried]
+) -> list[bytes]:
     """Accuracy against each cost, as SVG. Against the uplink it is the code's accuracy."""
     charts = []
     for title, cost, show in _COSTS:
@@ -45,8 +47,8 @@ def trade_offs(model: Model, result: Evaluation, tried: Sequence[Tried]) -> list
             if None not in (x, y) and not rival.chosen:
                 axes.plot(x, y, ".", color=_RIVAL)
                 axes.text(x, y, f" {letter(number)}", color=_RIVAL, size=8, va="center")
-        pairs = zip(model.manifest.tiers, result.tiers, strict=True)
-        points = [(getattr(tier, cost), getattr(score, key)) for tier, score in pairs]
+        costs = sizes if cost == "size" else [getattr(t, cost) for t in model.manifest.tiers]
+        points = list(zip(costs, (getattr(score, key) for score in result.tiers), strict=True))
         axes.plot(*zip(*points, strict=True), "o" if title == "Uplink" else "o-", color=_CHOSEN)
         for number, point in enumerate(points):
             offset = 0, -12 if number % 2 else 6
