@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from weebill.errors import WeebillError
 from weebill.model.file import AnyPath, open_model
 from weebill.model.matching import TOP, Rules
 from weebill.model.sessions import CPU, Provider, Stage, provider_names
-from weebill.model.tiers import load_tier
+from weebill.model.tiers import LoadedTier, load_tier
 
 # An ONNX graph of one Identity node. The first session of a process costs 10 MB, whatever it holds.
 _TRIVIAL_GRAPH = bytes.fromhex(
@@ -50,24 +50,33 @@ def measure(path: AnyPath, threads: int = 1, providers: Sequence[Provider] = CPU
 
 def _measure_here(path: str, threads: int, providers: Sequence[Provider]) -> Measurements:
     Stage(_TRIVIAL_GRAPH, threads, providers).run([np.zeros(1, np.float32)])
-    generator = np.random.default_rng(0)
+    np.random.default_rng()  # so that its import counts as the runtime's
     measured = Measurements(psutil.Process().memory_info().rss, [], [])
     model = open_model(path)
-    preprocess = model.manifest.preprocess
-    frame = generator.integers(0, 256, (1, preprocess.height, preprocess.width, 3), np.uint8)
     rules, tier = Rules(model.manifest, model.classes), None
     on_this_thread = threads == 1 and provider_names(providers) == [*CPU]
     clock = work_clock if on_this_thread else time.perf_counter
     for number in range(len(model.manifest.tiers)):
         tier = load_tier(model, number, tier, threads, providers)
-        seconds: list[float] = []
-        while len(seconds) < _FEWEST_RUNS or sum(seconds) < _SECONDS_A_TIER:
-            start = clock()
-            tier.outcome(frame, rules, early_exit=False, top=TOP, excluded=None)
-            seconds.append(clock() - start)
-        measured.latency_ms.append(round(1000 * statistics.median(seconds), 4))
+        measured.latency_ms.append(round(median_ms(tier, rules, _SECONDS_A_TIER, clock), 4))
         measured.memory_bytes.append(peak_memory() - measured.base_memory_bytes)
     return measured
+
+
+def median_ms(
+    tier: LoadedTier, rules: Rules, duration: float, clock: Callable[[], float] = work_clock
+) -> float:
+    """From a frame of noise to its answer, with early exit off, over `duration` seconds."""
+    size = tier.manifest.preprocess
+    frame = np.random.default_rng(0).integers(0, 256, (1, size.height, size.width, 3), np.uint8)
+    seconds: list[float] = []
+    total = 0.0
+    while len(seconds) < _FEWEST_RUNS or total < duration:
+        start = clock()
+        tier.outcome(frame, rules, early_exit=False, top=TOP, excluded=None)
+        seconds.append(clock() - start)
+        total += seconds[-1]
+    return 1000 * statistics.median(seconds)
 
 
 def peak_memory() -> int:

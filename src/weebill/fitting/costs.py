@@ -1,6 +1,5 @@
 """What stages would cost as a model, measured before any time goes into fitting them."""
 
-import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from weebill.device.measuring import work_clock
+from weebill.device.measuring import median_ms
 from weebill.fitting.budget import (
     FEWEST_COLUMNS,
     Budget,
@@ -22,12 +21,12 @@ from weebill.fitting.heads import LONGEST_SENT, HeadPlan
 from weebill.fitting.packaging import Package, measured
 from weebill.images import Preprocess
 from weebill.model.file import Model
-from weebill.model.matching import TOP, Rules
+from weebill.model.matching import Rules
 from weebill.model.tiers import load_tier
 
 # Timings wander, and a plan must leave room for the check of the finished file.
 _LATENCY_MARGIN, _MEMORY_MARGIN = 1.06, 1.1
-_TIMED_SECONDS, _FEWEST_CALLS = 0.03, 15
+_TIMED_SECONDS, _READINGS = 0.02, 3  # the first is often high, from cold caches
 
 
 def forecast(stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget) -> Cost:
@@ -93,13 +92,6 @@ def _stand_in(
 
 
 def _timed(model: Model) -> float:
-    manifest = model.manifest
-    tier, rules = load_tier(model, len(manifest.tiers) - 1), Rules(manifest, model.classes)
-    shape = 1, manifest.preprocess.height, manifest.preprocess.width, 3
-    frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    seconds: list[float] = []
-    while len(seconds) < _FEWEST_CALLS or sum(seconds) < _TIMED_SECONDS:
-        started = work_clock()
-        tier.outcome(frame, rules, early_exit=False, top=TOP, excluded=None)
-        seconds.append(work_clock() - started)
-    return 1000 * statistics.median(seconds)
+    tier = load_tier(model, len(model.manifest.tiers) - 1)
+    rules = Rules(model.manifest, model.classes)
+    return min(median_ms(tier, rules, _TIMED_SECONDS) for _ in range(_READINGS))

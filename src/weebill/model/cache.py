@@ -1,4 +1,4 @@
-"""Where weebill keeps what it can make again: downloads, measurements, checkpoints and locks."""
+"""Where weebill keeps what it can make again: downloads, measurements and checkpoints."""
 
 import atexit
 import os
