@@ -54,4 +54,4 @@ def run(inputs: Inputs, table: Table) -> None:
     grow("serve: JPEGs over HTTP", many, partial(serving, inputs, True))
     grow("serve: codes over WebSocket", many, partial(serving, inputs, False))
     if not inputs.quick:
-        grow("fit: images", 30_000, fit)
+        grow("fit: images", 10_000, fit)
