@@ -11,6 +11,7 @@ import weebill
 from tests.synthetic import arrays
 from weebill.errors import BudgetError, TrainingError
 from weebill.fitting import candidate, clock, recipes, search, standings
+from weebill.fitting.dataset import Dataset
 from weebill.fitting.held_out import HeldOut
 from weebill.fitting.job import Chain, Plan, Recipe, Teacher, Unfinished
 from weebill.images import Preprocess
@@ -66,6 +67,20 @@ def test_the_hopeless_stop_early_and_the_best_gets_the_rest(monkeypatch):
     assert [name for name, *_ in runs] == ["frozen", "poor", "good", "good"]
     assert runs[1][1] < 200
     assert 3000 < runs[-1][1] < 3600
+
+
+def test_decoding_takes_nothing_from_a_round(monkeypatch):
+    runs, pixels, now = enter(monkeypatch, poor=2, good=0), Dataset.pixels, time.monotonic
+    spent = []
+
+    def slowly(*arguments):
+        spent.append(60)
+        return pixels(*arguments)
+
+    monkeypatch.setattr(Dataset, "pixels", slowly)
+    monkeypatch.setattr(time, "monotonic", lambda: now() + sum(spent))
+    winner(time="1h")
+    assert [seconds for _, seconds, _ in runs[:2]] == pytest.approx([88, 88], abs=15)
 
 
 def test_the_plans_of_one_recipe_race_and_all_are_reported(monkeypatch, tmp_path):

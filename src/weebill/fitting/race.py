@@ -132,8 +132,15 @@ class Race:
         return any(finished)
 
     def _train(self, entries: Sequence[Entry], seconds: float, final: bool) -> list[Candidate]:
-        deadline = None if math.isinf(seconds) else time.monotonic() + seconds
-        orders = [(entry.plan, self._job(entry, deadline, final)) for entry in entries]
+        started = time.monotonic()
+        jobs = [self._job(entry, final) for entry in entries]
+        if not final:  # some plans' pixels are at hand, and others' were just decoded again
+            started = time.monotonic()
+        deadline = None if math.isinf(seconds) else started + seconds
+        orders = [
+            (entry.plan, replace(job, deadline=deadline))
+            for entry, job in zip(entries, jobs, strict=True)
+        ]
         try:
             results = self.workshop.workers.build(orders)
         except Unfinished as unfinished:
@@ -148,7 +155,7 @@ class Race:
                 candidates.append(Candidate(entry, result, self.workshop))
         return candidates
 
-    def _job(self, entry: Entry, deadline: float | None, final: bool) -> Job:
+    def _job(self, entry: Entry, final: bool) -> Job:
         dataset = self.workshop.dataset
         images = len(dataset.labels) if final else _RACED_ON
         job = job_for(entry, images, self.workshop, self.brief)
@@ -156,7 +163,7 @@ class Race:
             hints = hints[dataset.held_out.sample(images, once=True).rows[: len(job.labels)]]
         # A short round must not take up, and then delete, the long run's checkpoint.
         checkpoints = cache_folder() / "checkpoints" if final else None
-        return replace(job, deadline=deadline, final=final, hints=hints, checkpoints=checkpoints)
+        return replace(job, final=final, hints=hints, checkpoints=checkpoints)
 
     def _seconds_left(self, entries: Sequence[Entry]) -> float:
         """For training: less what will follow it."""

@@ -24,6 +24,7 @@ _COMPRESSING_SHARE = 0.25
 _REFIT_RATE = 0.4  # of the first run's peak
 _TIMED_EPOCHS = 12  # times the usual, at most, when the user gives time for them
 _EXPORT_SECONDS = 0.5
+_RACING_BATCH = 64  # a short round needs steps more than it needs speed
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Course:
     refit_share: float = 0.25  # of all training, for going on with the held-out images too
 
     def batches(self, job: Job, rows: NDArray[np.intp], seed: int) -> ImageBatches:
-        size = int(np.clip(32 * round(len(rows) ** 0.5 / 24), 32, self.largest_batch))
+        largest = self.largest_batch if job.final else _RACING_BATCH
+        size = int(np.clip(32 * round(len(rows) ** 0.5 / 24), 32, largest))
         return ImageBatches(
             job.pixels,
             job.labels,
