@@ -31,9 +31,17 @@ _TIMED_SECONDS, _READINGS = 0.02, 3  # the first is often high, from cold caches
 
 def forecast(stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget) -> Cost:
     """Latency and, if it is limited, memory: both with a margin."""
+    _, latency, memory = bare_cost(stages, preprocess, classes, budget)
+    return Cost(0, _LATENCY_MARGIN * latency, round(_MEMORY_MARGIN * memory))
+
+
+def bare_cost(
+    stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget
+) -> Cost:
+    """The stages' own size, and `forecast` with no margin."""
     model = _stand_in(stages, preprocess, classes, budget)
     memory = measured(model).manifest.tiers[-1].memory_bytes if budget.memory else 0
-    return Cost(0, _LATENCY_MARGIN * _timed(model), round(_MEMORY_MARGIN * memory))
+    return Cost(deflated_bytes(stages), _timed(model), memory)
 
 
 def latency_ms(

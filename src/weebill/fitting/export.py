@@ -12,8 +12,9 @@ from weebill.model.atomic import replacing
 from weebill.model.file import AnyPath, Model, open_model
 from weebill.model.manifest import stage_member
 from weebill.model.matching import Matcher
+from weebill.model.projection import Projection
 from weebill.model.sessions import IR_VERSION, OPSET
-from weebill.model.tiers import load_tier
+from weebill.model.tiers import check_tier, new_columns
 
 # The matching rule, in ONNX's text form.
 _RULE = """
@@ -87,8 +88,11 @@ def export(model: AnyPath, path: AnyPath, tier: int | None = None) -> None:
 
 
 def _rule(model: Model, number: int) -> onnx.GraphProto:
-    projection = load_tier(model, number).projections[-1]
-    tier, classes = model.manifest.tiers[number], len(model.classes.names)
+    check_tier(model, number)
+    tiers, classes = model.manifest.tiers, len(model.classes.names)
+    tier = tiers[number]
+    steps = (step for step in range(number + 1) if tiers[step].exit == tier.exit)
+    projection = Projection.join([new_columns(model, step) for step in steps])
     matcher = Matcher(model.classes, tier.exit, model.manifest.exits[tier.exit], tier.columns)
     constants = {
         "weights": projection.weights[1:],

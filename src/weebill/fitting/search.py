@@ -13,10 +13,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from weebill.fitting.assembly import Assembled
-from weebill.fitting.budget import Cost, deflated_bytes
 from weebill.fitting.candidate import GLANCED, Candidate, Entry, Workshop
 from weebill.fitting.clock import Clock, OutOfTime
-from weebill.fitting.costs import latency_ms
+from weebill.fitting.costs import bare_cost
 from weebill.fitting.dataset import Dataset
 from weebill.fitting.job import Brief, Chain, Recipe
 from weebill.fitting.race import Race, job_for
@@ -147,13 +146,12 @@ class Search:
         chain, budget = self._build(entry, workshop), self._brief.budget
         classes = len(workshop.dataset.classes)
         for count in range(len(chain.stages), 0, -1):
-            stages = chain.stages[:count]
-            latency = latency_ms(stages, entry.plan.preprocess, classes, budget)
-            if (refusal := budget.refusal(Cost(deflated_bytes(stages), latency))) is None:
+            cost = bare_cost(chain.stages[:count], entry.plan.preprocess, classes, budget)
+            if (refusal := budget.refusal(cost)) is None:
                 break
         if refusal:
             self._standings.rule_out(entry, refusal.needs)
-        elif entry is self._untrained[0] or self._has_time_to_look(workshop, latency):
+        elif entry is self._untrained[0] or self._has_time_to_look(workshop, cost.latency_ms):
             self._standings.enter(Candidate(entry, chain.first(count), workshop), "at a first look")
         else:
             self._leave_out(entry)

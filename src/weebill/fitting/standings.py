@@ -95,10 +95,15 @@ class Standings:
 
     def settle(self) -> None:
         """Fitting exits is the costly part, so it stops once no other candidate promises more."""
+        seconds = 0.0
         while self._waiting:
             candidate = self._waiting[0]
             if self.best is None or _hope(candidate) - _CLOSE > self._bar(candidate):
+                if seconds > self._clock.left():  # an exit, once begun, can't be stopped
+                    raise OutOfTime(self._clock.elapsed() + seconds)
+                started = time.monotonic()
                 self.finish(candidate)
+                seconds = time.monotonic() - started
             self.withdraw([candidate])
 
     def withdraw(self, candidates: Iterable[Candidate]) -> None:

@@ -156,11 +156,7 @@ def load_tier(
         with reading(model.name):
             stages.insert(kept, Stage(graph, threads, providers))
     for step in range(loaded.number + 1 if loaded else 0, number + 1):
-        exit_number = manifest.tiers[step].exit
-        shape = manifest.new_columns(step), manifest.exits[exit_number].features
-        content = model.member(columns_member(step))
-        with reading(model.name):
-            block = Projection.from_bytes(content, *shape)
+        exit_number, block = manifest.tiers[step].exit, new_columns(model, step)
         if exit_number < len(projections):
             projections[exit_number] = Projection.join([projections[exit_number], block])
         else:
@@ -180,6 +176,14 @@ def load_tier(
             for count in {1, most}:
                 list(result.embeddings(np.zeros((count, height, width, 3), np.uint8)))
     return result
+
+
+def new_columns(model: Model, number: int) -> Projection:
+    """What a tier adds to its exit's projection."""
+    manifest, content = model.manifest, model.member(columns_member(number))
+    features = manifest.exits[manifest.tiers[number].exit].features
+    with reading(model.name):
+        return Projection.from_bytes(content, manifest.new_columns(number), features)
 
 
 def check_tier(model: Model, number: int) -> None:
