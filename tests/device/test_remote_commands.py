@@ -68,7 +68,7 @@ def test_a_merge_names_the_examples_that_this_model_cannot_match(model, shared_m
 def test_tls_is_verified(model, tmp_path):
     certificate, key = self_signed(tmp_path)
     with Server(model, "--certificate", certificate, "--key", key) as server:
-        with pytest.raises(UnavailableError, match="certificate verify failed"):
+        with pytest.raises(UnavailableError, match=r"certificate verify failed.*--ca-file"):
             weebill.connect(server.url)
         with pytest.raises(DataError, match="PEM"):
             weebill.connect(server.url, ca_file=model)

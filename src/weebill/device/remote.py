@@ -97,9 +97,12 @@ class Server:
 
     def unreachable(self, error: BaseException) -> UnavailableError:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        return UnavailableError(
-            f"{self.url}: {cause}; check the address, and that weebill serves it"
-        )
+        advice = "check the address, and that weebill serves it"
+        if isinstance(error, ssl.SSLCertVerificationError):
+            advice = "if it is your own, trust it with --ca-file, and use a name that it lists"
+        elif isinstance(error, ssl.SSLError) and "WRONG_VERSION_NUMBER" in cause:
+            advice = "it has no TLS, so use http://, or serve with --certificate"
+        return UnavailableError(f"{self.url}: {cause}; {advice}")
 
     def close(self) -> None:
         self._connection.close()
