@@ -8,6 +8,7 @@ def test_amounts():
     assert [parse_bytes(text) for text in ("16B", "1.5 kb", "2KiB", 7)] == [16, 1500, 2048, 7]
     assert [parse_milliseconds(text) for text in ("2ms", "500us", "1s")] == [2, 0.5, 1000]
     assert [parse_seconds(text) for text in ("10m", "90", "1h")] == [600, 90, 3600]
+    assert parse_seconds("250ms") == 0.25
     assert [show_bytes(count) for count in (999, 999_900, 1_650_000)] == [
         "999 B",
         "1 MB",

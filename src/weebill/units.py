@@ -7,7 +7,7 @@ from weebill.errors import DataError
 
 _BYTES = {"B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _MILLISECONDS = {"ms": 1, "us": 1e-3, "s": 1e3}
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "ms": 1e-3, "us": 1e-6}
 _AMOUNT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]*)\s*")
 
 Amount = str | float
@@ -24,6 +24,11 @@ def parse_milliseconds(amount: Amount) -> float:
 
 def parse_seconds(amount: Amount) -> float:
     return _parse(amount, _SECONDS)
+
+
+def is_bare(text: str) -> bool:
+    """Whether this is a number with no unit."""
+    return (match := _AMOUNT.fullmatch(text)) is not None and not match[2]
 
 
 def _parse(amount: Amount, units: Mapping[str, float]) -> float:

@@ -36,7 +36,8 @@ def test_odd_names_stay_text_from_fit_to_every_command(tmp_path):
     for label, name in zip(LABELS, names, strict=True):
         (data / label).rename(data / name)
     model = tmp_path / "odd name.weebill"
-    run("fit", data, "-o", model, "--recipe", "gradients", base=False)
+    fitted = run("fit", data, "-o", model, "--recipe", "gradients", base=False)
+    assert str(model.with_suffix(".gallery")) in fitted.stdout
     draw("gold-cross", 0).save(tmp_path / "new.png")
     run("enroll", model, "a/b", tmp_path / "new.png")
 
@@ -77,10 +78,12 @@ def test_bad_data_is_one_line_and_status_1(model, photos):
         assert cause in line
 
 
-@pytest.mark.parametrize("option", [("--max-size", "big"), ("--time", "0s"), ("--recipe", "x")])
+@pytest.mark.parametrize(
+    "option", [("--max-size", "big"), ("--time", "0s"), ("--recipe", "x"), ("--slowdown", "0")]
+)
 def test_bad_usage_is_status_2(photos, tmp_path, option):
     result = run("fit", photos, "-o", tmp_path / "m.weebill", *option, status=2, base=False)
-    assert option[0] in result.stderr
+    assert f"argument {option[0]}: got" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -109,6 +112,6 @@ def test_a_devices_commands_import_only_what_they_use(model, photos):
         lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         return {line.rpartition("|")[2].strip() for line in lines.splitlines()}
 
-    heavy = {"typer", "pydantic", "rich", "ssl"}
+    heavy = {"pydantic", "rich", "ssl"}
     assert imported("predict", model, photos) & {*heavy, "sqlite3", "numpy"} == {"numpy"}
     assert not imported("forget", model, LABELS[0]) & {*heavy, "onnxruntime"}

@@ -2,15 +2,19 @@
 
 import atexit
 import gc
+import os
 import sys
 import warnings
+from argparse import ArgumentParser
 
-from weebill.cli import examples, predicting, recognition, serving
-from weebill.cli.parsing import Command, group
+from weebill.cli import examples, fitting, predicting, recognition, serving
+from weebill.cli.parsing import group
 from weebill.cli.printing import complain
 from weebill.errors import WeebillError
 
 _COMMANDS = {
+    "demo": fitting.DEMO,
+    "fit": fitting.FIT,
     "predict": predicting.PREDICT,
     "evaluate": recognition.EVALUATE,
     "inspect": recognition.INSPECT,
@@ -19,19 +23,16 @@ _COMMANDS = {
     "forget": examples.FORGET,
     "gallery": examples.GALLERY,
     "serve": serving.SERVE,
+    "export": fitting.EXPORT,
 }
-_LASTING = "serve", "profile"
+_LASTING = "demo", "fit", "serve", "profile"
 _OBJECTS_A_COLLECTION = 100_000
 
 
-def _commands(words: list[str]) -> dict[str, Command]:
-    if words and words[0] in _COMMANDS:
-        return _COMMANDS
-    from weebill.cli import fitting
-    from weebill.cli.terminal import typed
+def _add_version(parser: ArgumentParser) -> None:
+    from importlib.metadata import version
 
-    first = {"demo": typed(fitting.demo), "fit": typed(fitting.fit)}
-    return first | _COMMANDS | {"export": typed(fitting.export)}
+    parser.add_argument("--version", action="version", version=f"weebill {version('weebill')}")
 
 
 def _spare_collections(words: list[str]) -> None:
@@ -48,13 +49,19 @@ def main() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
         _spare_collections(words := sys.argv[1:])
-        weebill = group("Image recognition that fits the device you have.", _commands(words))
-        weebill.run("weebill", words)
+        weebill = group("Image recognition that fits the device you have.", _COMMANDS, _add_version)
+        try:
+            weebill.run("weebill", words)
+        finally:
+            sys.stdout.flush()  # here, where a failure can still be handled
     except WeebillError as error:
         complain(f"error: {error}")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # as under `head`; the last flush would fail too, and say so
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         complain(f"error: {place}{error.strerror or error}")

@@ -6,10 +6,12 @@ import weebill
 from weebill.cli.options import ACCESS, IMAGES, JSON, MODEL_OR_URL
 from weebill.cli.parsing import argument, command, group
 from weebill.cli.printing import TerminalProgress, plain, print_json, print_table
+from weebill.cli.slips import check_label, gallery_file, path_or_url
 
 
 def enroll(model: str, label: str, images: list[str], **access: Any) -> None:
     """Add examples to a class, new or known, without fitting again."""
+    check_label(label, images)
     ids = weebill.enroll(model, label, images, TerminalProgress(), **access)
     print(f"Enrolled {_examples(len(ids))} of {plain(label)}")
 
@@ -43,16 +45,25 @@ def _examples(count: int) -> str:
     return f"{count:,} example{'s' * (count != 1)}"
 
 
-ENROLL = command(enroll, MODEL_OR_URL, argument("label", metavar="LABEL"), IMAGES, *ACCESS)
+_LABEL = argument("label", metavar="LABEL", help="The class's name.")
+ENROLL = command(enroll, MODEL_OR_URL, _LABEL, IMAGES, *ACCESS)
 FORGET = command(
-    forget, MODEL_OR_URL, argument("label", metavar="LABEL", help="Or an example's id."), *ACCESS
+    forget,
+    MODEL_OR_URL,
+    argument("label", metavar="LABEL", help="A class, or an example's id."),
+    *ACCESS,
 )
 _CLASS = argument("label", metavar="LABEL", nargs="?", help="List this class's examples.")
-_OTHERS = argument("galleries", metavar="FILE.gallery", nargs="+")
+_LISTED = argument(
+    "model", metavar="MODEL|URL", type=path_or_url, help="A model, its gallery, or a server."
+)
+_OTHERS = argument(
+    "galleries", metavar="FILE.gallery", nargs="+", type=gallery_file, help="They are only read."
+)
 GALLERY = group(
     "List and merge galleries.",
     {
-        "list": command(list_examples, MODEL_OR_URL, _CLASS, JSON, *ACCESS),
+        "list": command(list_examples, _LISTED, _CLASS, JSON, *ACCESS),
         "merge": command(merge, MODEL_OR_URL, _OTHERS, *ACCESS),
     },
 )

@@ -1,16 +1,18 @@
 """Arguments that several commands share."""
 
-from pathlib import Path
-
 from weebill.cli.parsing import argument
+from weebill.cli.slips import model_file, model_or_url, report_file
 
-MODEL = argument("model", metavar="MODEL", type=Path, help="A model file.")
+MODEL = argument("model", metavar="MODEL", type=model_file, help="A model file.")
 MODEL_OR_URL = argument(
-    "model", metavar="MODEL|URL", help="A model file, or an edge server's address."
+    "model",
+    metavar="MODEL|URL",
+    type=model_or_url,
+    help="A model file, or an edge server's address.",
 )
 IMAGES = argument("images", metavar="IMAGE", nargs="+", help="Images, and folders of them.")
 JSON = argument("--json", action="store_true", help="Print JSON.")
-REPORT = argument("--report", metavar="FILE.html", type=Path, help="Write a report.")
+REPORT = argument("--report", metavar="FILE.html", type=report_file, help="Write a report.")
 PROVIDERS = argument(
     "--provider",
     dest="providers",

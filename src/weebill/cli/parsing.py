@@ -1,13 +1,20 @@
 """From the words of a command line to a call of the function that they name."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentError, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Mapping
 from inspect import cleandoc
 from typing import Any, NamedTuple
 
+from weebill.cli.printing import complain
 from weebill.errors import DataError
+from weebill.units import is_bare, parse_bytes, parse_milliseconds, parse_seconds
 
 Argument = Callable[[ArgumentParser], object]
+_BARE_UNITS: dict[Callable[[str], float], str] = {
+    parse_bytes: "B",
+    parse_milliseconds: "ms",
+    parse_seconds: "s",
+}
 
 
 class Command(NamedTuple):
@@ -30,15 +37,20 @@ def command(function: Callable[..., None], *arguments: Argument) -> Command:
             add(parser)
         # Options may stand between images, but that way of parsing loses a `--` before Python 3.13.
         parse = parser.parse_args if "--" in words else parser.parse_intermixed_args
-        function(**vars(parse(words)))
+        try:
+            function(**vars(parse(words)))
+        except ArgumentError as error:  # bad usage that only the command itself could tell
+            parser.error(str(error))
 
     return Command(description, run)
 
 
-def group(description: str, commands: Mapping[str, Command]) -> Command:
+def group(description: str, commands: Mapping[str, Command], *options: Argument) -> Command:
     def run(name: str, words: list[str]) -> None:
         if not words or words[0] not in commands:
             parser = ArgumentParser(name, description=description)
+            for add in options:
+                add(parser)
             choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
             for word, known in commands.items():
                 choices.add_parser(word, help=known.description.partition("\n")[0])
@@ -48,16 +60,27 @@ def group(description: str, commands: Mapping[str, Command]) -> Command:
     return Command(description, run)
 
 
-def amount(parse: Callable[[str], float]) -> Callable[[str], float]:
-    """A limit with a unit. A bad one is a usage error."""
+def amount(name: str, parse: Callable[[str], float], example: str, **settings: Any) -> Argument:
+    """An option with a unit. A bad one is a usage error."""
 
     def parsed(text: str) -> float:
         try:
-            return parse(text)
+            value = parse(text)
         except DataError as error:
             raise ArgumentTypeError(error) from None
+        if is_bare(text):
+            complain(
+                f"warning: {name} {text} has no unit, and is read as {text}{_BARE_UNITS[parse]}"
+            )
+        return value
 
-    return parsed
+    return argument(name, metavar=example, type=parsed, **settings)
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ArgumentTypeError(f"got {text}; write a positive number")
+    return float(text)
 
 
 def whole(least: int, most: int | None = None) -> Callable[[str], int]:

@@ -9,9 +9,7 @@ from weebill.cli.options import ACCESS, IMAGES, JSON, MODEL_OR_URL, PROVIDERS
 from weebill.cli.parsing import amount, argument, command, whole
 from weebill.cli.printing import TerminalProgress, complain, percent, plain, print_json
 from weebill.errors import DataError, ImageError
-from weebill.units import parse_bytes, parse_milliseconds
-
-_SIZE, _TIME = amount(parse_bytes), amount(parse_milliseconds)
+from weebill.units import parse_bytes, parse_milliseconds, parse_seconds
 
 
 def predict(
@@ -34,7 +32,7 @@ def predict(
         early_exit=options["tier"] is None, providers=providers or ["cpu"], progress=progress
     )
     if connected := is_url(model):
-        options.update(deadline=deadline / 1000, token=token, ca_file=ca_file)
+        options.update(deadline=deadline, token=token, ca_file=ca_file)
     paths, pending = tee(find_images(images))
     count = failures = 0
     with (weebill.connect if connected else weebill.load)(model, **options) as recognizer:
@@ -58,13 +56,11 @@ PREDICT = command(
     JSON,
     argument("--top", metavar="N", type=whole(1), default=5, help="Candidates in each JSON line."),
     argument("--tier", metavar="N", type=whole(0), help="Answer from this tier alone."),
-    argument("--max-memory", metavar="30MB", type=_SIZE, help="That the tier may add."),
-    argument("--max-latency", metavar="2ms", type=_TIME, help="That the tier may take."),
-    argument("--max-uplink", metavar="16B", type=_SIZE, help="Of each code that is sent."),
+    amount("--max-memory", parse_bytes, "30MB", help="That the tier may add."),
+    amount("--max-latency", parse_milliseconds, "2ms", help="That the tier may take."),
+    amount("--max-uplink", parse_bytes, "16B", help="Of each code that is sent."),
     PROVIDERS,
-    argument(
-        "--deadline", metavar="10s", type=_TIME, default="10s", help="To wait for the server."
-    ),
+    amount("--deadline", parse_seconds, "10s", default=10, help="To wait for the server."),
     *ACCESS,
 )
 

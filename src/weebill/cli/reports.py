@@ -41,6 +41,9 @@ def print_model(facts: dict[str, Any]) -> None:
         ),
     )
     print(
+        'Weights are counted before the file is zipped. "From code" is what an edge server scores.'
+    )
+    print(
         plain(f"Held out: {facts.get('held_out')}."), _REFITTED.get(str(facts.get("refitted")), "")
     )
     if base := facts.get("base_memory_bytes"):

@@ -39,14 +39,16 @@ def serve(**options: Any) -> None:
 SERVE = command(
     serve,
     MODEL,
-    argument("--host", default="127.0.0.1", help="Any but loopback needs WEEBILL_TOKEN."),
+    argument(
+        "--host", default="127.0.0.1", help="127.0.0.1; any but loopback needs WEEBILL_TOKEN."
+    ),
     argument("--port", type=whole(0, 65535), default=8000, help="8000; 0 takes a free one."),
     argument("--workers", metavar="N", type=whole(1), default=1, help="One a core at most."),
-    argument(
+    amount(
         "--grace",
+        parse_seconds,
+        "1h",
         dest="grace_seconds",
-        metavar="1h",
-        type=amount(parse_seconds),
         default=3600,
         help="How long a replaced model is still served.",
     ),

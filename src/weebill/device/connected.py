@@ -21,7 +21,7 @@ from weebill.model.codes import Code
 from weebill.model.file import AnyPath, Model
 from weebill.model.matching import Answer, answer
 from weebill.progress import SILENT, Progress
-from weebill.units import Amount, parse_milliseconds, parse_seconds
+from weebill.units import Amount, parse_seconds
 
 _WAITING_SHARE = 0.9  # of the deadline; the rest is for waking up and answering here
 
@@ -44,9 +44,7 @@ class ConnectedRecognizer(Recognizer):
         **options: Any,
     ) -> None:
         self.local_when_sure = local_when_sure
-        is_text = isinstance(deadline, str)
-        seconds = parse_milliseconds(deadline) / 1000 if is_text else parse_seconds(deadline)
-        self._patience = _WAITING_SHARE * seconds
+        self._patience = _WAITING_SHARE * parse_seconds(deadline)
         server = Server(url, token, ca_file)
         self._updater = updater = Updater(server, parse_seconds(refresh_every), progress)
         try:
