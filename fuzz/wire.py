@@ -21,7 +21,7 @@ from weebill.edge import server
 from weebill.edge.settings import Settings
 from weebill.errors import CodeError
 from weebill.model import wire
-from weebill.model.classes import Classes
+from weebill.model.classes import Classes, is_label
 from weebill.model.codes import Code
 from weebill.model.file import CLASSES, MANIFEST, reading
 from weebill.model.manifest import Manifest
@@ -104,7 +104,10 @@ def reader(folder, models):
 
 def _read_request(message):
     request = wire.parse_request(message)
-    assert wire.parse_request(request.to_bytes()) == request or request.labels == {""}
+    again = wire.parse_request(request.to_bytes())
+    if isinstance(request, wire.Shortlist):  # what can name no class is not sent on
+        request = wire.Shortlist(frozenset(filter(is_label, request.labels)))
+    assert again == request
 
 
 def _read_reply(message):
