@@ -1,6 +1,8 @@
 import itertools
 import shutil
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -13,7 +15,7 @@ from weebill.errors import DataError, GalleryError
 from weebill.model import editing
 from weebill.model.description import describe, list_gallery
 from weebill.model.file import open_model
-from weebill.model.gallery import Gallery
+from weebill.model.gallery import Gallery, Record
 
 NEW = "gold-cross"
 
@@ -132,3 +134,19 @@ def test_a_newer_or_foreign_gallery_is_refused_untouched(model):
     with pytest.raises(GalleryError, match=r"shapes\.gallery"):
         weebill.enroll(model, NEW, five())
     assert path.read_text() == "my notes, " * 100
+
+
+def test_listing_imports_neither_numpy_nor_pillow(model):
+    script = (
+        "import sys; from weebill.device.examples import list_gallery; "
+        "print(len(list_gallery(sys.argv[1])), {'numpy', 'PIL'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, model], text=True)
+    assert printed == f"{len(LABELS)} set()\n"
+
+
+def test_a_marker_that_is_outranked_wipes_nothing(model):
+    [example_id] = weebill.enroll(model, NEW, draw(NEW, 0))
+    with Gallery(model.with_suffix(".gallery")) as gallery:
+        assert gallery.put([Record(example_id, NEW, "enrolled", "", 1, True, True)]) == 0
+        assert gallery.image(example_id)

@@ -217,11 +217,12 @@ def test_a_stage_cannot_read_files(tmp_path, monkeypatch):
 def test_saving_deflates_only_what_may_have_changed(model, monkeypatch):
     deflated = []
     monkeypatch.setattr(
-        "weebill.model.archive.deflate", lambda part: deflated.append(part) or deflate(part)
+        "weebill.model.archive.deflate",
+        lambda part, noise_from: deflated.append(part) or deflate(part, noise_from),
     )
     opened = open_model(model)
     assert opened.to_bytes() == model.read_bytes()
-    assert deflated == [opened.manifest.to_bytes(), opened.classes.to_bytes()]
+    assert deflated == [opened.classes.to_bytes()]
 
 
 @pytest.mark.parametrize("earlier", [b"", b"\xff" * 9, deflate(b"other"), deflate(b"weights")[:-1]])

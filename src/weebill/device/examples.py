@@ -1,26 +1,22 @@
-"""Enrolling, forgetting, listing and merging, in a model's files or on the server at a URL."""
+"""Enrolling, forgetting, listing and merging, in a model's files or on the server at a URL.
+
+Each imports late what only it needs: listing then starts without NumPy and Pillow.
+"""
 
 from collections.abc import Iterable
-from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from weebill.device.addresses import is_url
 from weebill.errors import DataError
-from weebill.images import UNKNOWN, ImageInput
-from weebill.model import description, editing
-from weebill.model.classes import clean_label
-from weebill.model.file import AnyPath, open_model
+from weebill.model import description
+from weebill.model.file import AnyPath
 from weebill.model.gallery import Gallery
 from weebill.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from weebill.device.remote_examples import RemoteGallery
-
-_UNUSABLE = """
-SELECT count(*) FROM examples WHERE NOT removed AND label != ?
-    AND number NOT IN (SELECT number FROM images)
-    AND number NOT IN (SELECT number FROM codes WHERE fingerprint = ?)"""
+    from weebill.images import ImageInput
 
 
 def enroll(
@@ -33,6 +29,9 @@ def enroll(
     ca_file: AnyPath | None = None,
 ) -> list[str]:
     """Add images or folders to a class, new or known. Returns the examples' ids."""
+    from weebill.model import editing
+    from weebill.model.classes import clean_label
+
     if not is_url(model):
         return editing.enroll(model, label, images, progress)
     examples = editing.labelled(clean_label(label), images)
@@ -51,6 +50,8 @@ def forget(
     ca_file: AnyPath | None = None,
 ) -> int:
     """Remove a class, or one example by its id. Returns how many examples went."""
+    from weebill.model import editing
+
     if not is_url(model):
         return editing.forget(model, label_or_id, progress)
     return _remote(model, token, ca_file).forget(label_or_id)
@@ -65,11 +66,9 @@ def merge(
     ca_file: AnyPath | None = None,
 ) -> int:
     """Bring other galleries into the model's. Returns how many examples changed."""
+    from weebill.model import editing
+
     if not is_url(model):
-        galleries = list(galleries)
-        with closing(open_model(model)) as opened:
-            for path in galleries:
-                _warn_of_unusable(path, opened.manifest.fingerprint, progress)
         return editing.merge(model, galleries, progress)
     remote = _remote(model, token, ca_file)
     return sum(
@@ -92,13 +91,10 @@ def list_gallery(
 
 
 def _warn_of_unusable(path: AnyPath, fingerprint: str, progress: Progress) -> None:
+    from weebill.model.enrolment import warn_of_unusable
+
     with Gallery(path) as gallery:
-        [(count,)] = gallery.query(_UNUSABLE, UNKNOWN, fingerprint)
-    if count:
-        progress.warn(
-            f"{path}: {count:,} of its examples have no stored image and no code of this model, so "
-            "they can't be matched: enrol their photos, or use the model that was fitted to them"
-        )
+        warn_of_unusable(gallery, fingerprint, progress)
 
 
 def _remote(url: AnyPath, token: str | None, ca_file: AnyPath | None) -> "RemoteGallery":

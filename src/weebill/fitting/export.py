@@ -60,7 +60,7 @@ def export(model: AnyPath, path: AnyPath, tier: int | None = None) -> None:
     nodes, constants, feeds = [], [], ["pixels"]
     for position in range(opened.manifest.tiers[number].exit + 1):
         stage = onnx.load_from_string(opened.member(stage_member(position))).graph
-        stage = compose.add_prefix_graph(stage, f"{position}/")
+        compose.add_prefix_graph(stage, f"{position}/", inplace=True)
         sources = dict(zip((value.name for value in stage.input), feeds, strict=True))
         for node in stage.node:
             node.input[:] = [sources.get(name, name) for name in node.input]

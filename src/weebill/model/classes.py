@@ -13,7 +13,7 @@ from weebill.errors import DataError
 from weebill.images import UNKNOWN
 from weebill.images.collection import composed
 from weebill.model.arrays import Floats, Positions, unit
-from weebill.model.fields import whole
+from weebill.model.fields import whole, wholes
 
 LONGEST_LABEL = 255
 # No control character, and no half of a surrogate pair, which UTF-8 can't carry.
@@ -42,14 +42,17 @@ class Classes:
         """
         names = sorted({*self.names, *labels})
         position = {name: number for number, name in enumerate(names)}
-        old = [position[name] for name in self.names]
-        rows = np.array([position[label] for label in labels], np.intp)
+        old = np.fromiter(map(position.__getitem__, self.names), np.intp)
+        rows = np.fromiter(map(position.__getitem__, labels), np.intp)
         counts = sign * np.bincount(rows, minlength=len(names))
         counts[old] += self.counts
         sums = []
         for previous, embedding in zip(self.sums, embeddings, strict=True):
-            total = np.zeros((len(names), embedding.shape[1]))
-            total[old] = previous
+            if tuple(names) == self.names:
+                total = previous.copy()
+            else:
+                total = np.zeros((len(names), embedding.shape[1]))
+                total[old] = previous
             for start in range(0, len(rows), BLOCK_ROWS):
                 block = slice(start, start + BLOCK_ROWS)
                 changed, terms = _sums_by_class(rows[block], embedding[block])
@@ -78,13 +81,14 @@ class Classes:
         line, _, numbers = content.partition(b"\n")
         header = json.loads(line)
         names = tuple(header["names"])
-        counts = np.array([whole(count, 1, _MOST_EXAMPLES) for count in header["counts"]], np.int64)
-        means = np.frombuffer(numbers, "<f2").reshape(len(names), sum(widths))
+        counts = np.array(wholes(header["counts"], 1, _MOST_EXAMPLES), np.int64)
+        means = np.frombuffer(numbers, "<f2").reshape(len(names), sum(widths)).astype(np.float64)
         if not all(map(_LABEL.fullmatch, names)) or len(set(names)) < len(names):
             raise ValueError("class names must be distinct, short and on one line")
         if len(counts) != len(names) or not np.isfinite(means).all():
             raise ValueError("a class has no examples, or a prototype is not finite")
-        sums = np.split(means.astype(np.float64) * counts[:, None], np.cumsum(widths)[:-1], axis=1)
+        means *= counts[:, None]
+        sums = np.split(means, np.cumsum(widths)[:-1], axis=1)
         return Classes(names, counts, tuple(sums), whole(header["revision"]))
 
 

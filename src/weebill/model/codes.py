@@ -12,6 +12,7 @@ from weebill.model.arrays import Bytes, Floats, Positions
 
 DEEPEST = 6  # bits a column
 _SPREAD = 1.6  # edges at the quantiles of a normal this much wider come near the least error
+_WORTHS = 2 ** np.arange(DEEPEST, dtype=np.uint8)  # of binary digits
 _HEADER = struct.Struct("<4sB")
 HEADER_BYTES = _HEADER.size
 
@@ -77,10 +78,12 @@ class Quantizer:
 
     def decode(self, codes: Bytes) -> Floats:
         """Embeddings, as wide as codes of this length reach; of one bare code, one."""
-        places, roots = self._places(codes.shape[-1])
-        nodes = np.unpackbits(codes, -1).astype(np.float32).dot(places)
-        nodes += roots
-        embeddings: Floats = self._values.take(nodes.astype(np.intp))
+        length = codes.shape[-1]
+        sources, roots = self._places(length)
+        # With the codes along the last axis, picking a bit copies a whole row.
+        digits = np.unpackbits(codes, -1, 8 * length + 1).T.take(sources, 0)
+        paths = np.einsum("d,d...", _WORTHS, digits).T if codes.ndim > 1 else _WORTHS.dot(digits)
+        embeddings: Floats = self._values.take(np.add(paths, roots, order="C"))
         return embeddings
 
     @cached_property
@@ -101,18 +104,22 @@ class Quantizer:
         return cells().means * scales[:, None] + centres[:, None]
 
     @cached_property
-    def _known_places(self) -> dict[int, tuple[Floats, Floats]]:
+    def _known_places(self) -> dict[int, tuple[Positions, Positions]]:
         return {}
 
-    def _places(self, length: int) -> tuple[Floats, Floats]:
-        """What each bit adds to its column's place in `_values`, and that place with no bit set."""
+    def _places(self, length: int) -> tuple[Positions, Positions]:
+        """Which bit is each binary digit of a column's path, and its place in `_values` at path 0.
+
+        A digit that the code does not reach is the zero past its end.
+        """
         if length not in self._known_places:
             schedule, masks = (array[: 8 * length] for array in self._arrays[2:])
             reached = np.bincount(schedule)
-            places = np.zeros((len(schedule), len(reached)), np.float32)
-            places[np.arange(len(schedule)), schedule] = masks >> (DEEPEST - reached[schedule])
+            sources = np.full((DEEPEST, len(reached)), 8 * length)
+            digits = _WORTHS.searchsorted(masks) - (DEEPEST - reached[schedule])
+            sources[digits, schedule] = np.arange(len(schedule))
             roots = 2**reached + len(cells().means) * np.arange(len(reached))
-            self._known_places[length] = places, roots.astype(np.float32)
+            self._known_places[length] = sources, roots
         return self._known_places[length]
 
 

@@ -2,12 +2,15 @@
 
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from weebill.errors import DataError
+from weebill.model.fields import FORMAT_VERSION
 from weebill.model.file import AnyPath, open_model
 from weebill.model.gallery import Gallery, Record, gallery_beside
-from weebill.model.manifest import FORMAT_VERSION, Manifest
+
+if TYPE_CHECKING:  # listing a gallery needs no model
+    from weebill.model.manifest import Manifest
 
 
 def describe(path: AnyPath) -> dict[str, Any]:
@@ -28,7 +31,7 @@ def describe(path: AnyPath) -> dict[str, Any]:
     }
 
 
-def tier_table(manifest: Manifest) -> list[dict[str, Any]]:
+def tier_table(manifest: "Manifest") -> list[dict[str, Any]]:
     return [
         {key: value for key, value in vars(tier).items() if key != "thresholds"}
         for tier in manifest.tiers
@@ -38,9 +41,13 @@ def tier_table(manifest: Manifest) -> list[dict[str, Any]]:
 def list_gallery(path: AnyPath, label: str | None = None) -> list[dict[str, Any]]:
     """Counts by class or, given a label, that class's examples. `path` names either file."""
     with Gallery(gallery_beside(path)) as gallery:
-        if label is None:
-            return [count._asdict() for count in gallery.counts()]
-        rows = [_example(r) for r in gallery.records(label, images=False) if not r.removed]
+        return listing(gallery, label)
+
+
+def listing(gallery: Gallery, label: str | None) -> list[dict[str, Any]]:
+    if label is None:
+        return [count._asdict() for count in gallery.counts()]
+    rows = [_example(r) for r in gallery.records(label, images=False) if not r.removed]
     if not rows:
         raise DataError(f"{gallery.path} has no examples of {label!r}")
     return rows

@@ -76,6 +76,7 @@ def merge(model: AnyPath, galleries: Iterable[AnyPath], progress: Progress = SIL
         for path in galleries:
             with Gallery(path) as other:
                 if not other.path.samefile(edit.gallery.path):
+                    enrolment.warn_of_unusable(other, edit.model.manifest.fingerprint, progress)
                     changed += enrolment.merge(edit.gallery, other, edit.model.manifest)
         edit.catch_up(progress)
     return changed

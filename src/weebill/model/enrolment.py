@@ -17,7 +17,7 @@ from weebill.model.arrays import Bytes, Floats
 from weebill.model.classes import BLOCK_ROWS, Classes, clean_label
 from weebill.model.embedding import embedded
 from weebill.model.file import Model
-from weebill.model.gallery import Changes, Gallery, Record
+from weebill.model.gallery import AMONG, Changes, Gallery, Record
 from weebill.model.manifest import MALFORMED, Exit, Manifest
 from weebill.progress import SILENT, Progress
 
@@ -81,17 +81,23 @@ def enroll(gallery: Gallery, manifest: Manifest, entries: Sequence[tuple[Record,
     with gallery.transaction():
         now = gallery.now()
         gallery.put(record._replace(time=now) for record, _ in entries)
-        ids, codes = [record.id for record, _ in entries], np.array([code for _, code in entries])
-        gallery.put_codes(manifest.fingerprint, ids, codes)
+        _put_codes(gallery, manifest, entries)
+
+
+def _put_codes(
+    gallery: Gallery, manifest: Manifest, entries: Sequence[tuple[Record, Bytes]]
+) -> None:
+    ids, codes = [record.id for record, _ in entries], [code for _, code in entries]
+    gallery.put_codes(manifest.fingerprint, ids, codes)
 
 
 def forget(gallery: Gallery, model: Model, label_or_id: str) -> int:
     """Remove a class or one example. Returns how many examples went."""
     with gallery.transaction():
         inherited = baseline(gallery, model.manifest)
-        is_class = label_or_id in inherited.names or gallery.query(_OF_CLASS, label_or_id)
-        removed = gallery.remove(label_or_id)
-        if is_class:
+        of_class = gallery.remove("label", label_or_id)
+        removed = of_class or gallery.remove("id", label_or_id)
+        if of_class or label_or_id in inherited.names:
             gallery.query("INSERT OR IGNORE INTO forgotten VALUES (?)", label_or_id)
             gallery.next_revision()
             removed += int(inherited.counts[np.array(inherited.names, object) == label_or_id].sum())
@@ -115,14 +121,17 @@ def merge(gallery: Gallery, other: Gallery, manifest: Manifest) -> int:
         with gallery.transaction():
             here = set(gallery.query(_LIVE_AMONG, _ids(page)))
             news = [r for r in page if r.stated or (r.id, r.label) not in here]
+            if not news:
+                continue
             # Nothing here fitted them, so the next fit here must keep them.
-            changed += gallery.put(record._replace(origin="enrolled") for record in news)
+            changed += gallery.put(
+                r if r.origin == "enrolled" else r._replace(origin="enrolled") for r in news
+            )
             # Its codes save encoding again, and are all there is of examples with no image.
-            known = other.query(_CODES_AMONG, _ids(news), manifest.fingerprint)
-            codes = np.array([np.frombuffer(code, np.uint8) for _, code in known])
-            gallery.put_codes(manifest.fingerprint, [id_ for id_, _ in known], codes)
+            known = dict(other.query(_CODES_AMONG, _ids(news), manifest.fingerprint))
+            gallery.put_codes(manifest.fingerprint, list(known), known.values())
     with gallery.transaction():
-        for (label,) in other.query("SELECT label FROM forgotten"):
+        for (label,) in other.query(_FORGOTTEN):
             if gallery.query("INSERT OR IGNORE INTO forgotten VALUES (?) RETURNING 1", label):
                 gallery.next_revision()
         # Where `other` has the examples behind a model's own prototype, they would count twice.
@@ -130,6 +139,16 @@ def merge(gallery: Gallery, other: Gallery, manifest: Manifest) -> int:
             left = kept.without(_covered(other, manifest, kept, fitted_only=True))
             _store_baseline(gallery, manifest, left, kept.revision)
     return changed
+
+
+def warn_of_unusable(other: Gallery, fingerprint: str, progress: Progress) -> None:
+    [(count,)] = other.query(_UNUSABLE, UNKNOWN, fingerprint)
+    if count:
+        progress.warn(
+            f"{other.path}: {count:,} of its examples have no stored image and no code of this "
+            "model, so they can't be matched: enrol their photos, or use the model that was fitted "
+            "to them"
+        )
 
 
 def _ids(records: Iterable[Record]) -> str:
@@ -162,18 +181,18 @@ def catch_up(
 
 def encode_missing(
     gallery: Gallery, whole: "LoadedTier", progress: Progress, since: int = 0
-) -> None:
-    """Only rows that changed after revision `since` are looked at."""
-    fingerprint = whole.manifest.fingerprint
-    examples = gallery.collection(lacking=fingerprint, since=since)
+) -> bool:
+    """Only rows that changed after revision `since` are looked at. Whether any lacked a code."""
+    examples = gallery.collection(lacking=whole.manifest.fingerprint, since=since)
+    if not examples:
+        return False
     # Read here, on this connection: another would wait for a transaction that this thread holds.
     loaded = (replace(e, read=partial(bytes, gallery.image(str(e.id)) or b"")) for e in examples)
     results = encoded(whole, loaded, keep=False)
-    results = iter(progress.track(results, "Re-encoding", len(examples)) if examples else ())
+    results = iter(progress.track(results, "Re-encoding", len(examples)))
     while page := list(islice(results, _COMMIT_ROWS)):
-        entries = list(readable(page, progress))
-        ids, codes = [record.id for record, _ in entries], np.array([code for _, code in entries])
-        gallery.put_codes(fingerprint, ids, codes)
+        _put_codes(gallery, whole.manifest, list(readable(page, progress)))
+    return True
 
 
 def readable(
@@ -241,18 +260,34 @@ def _joined(first: Classes, second: Classes) -> Classes:
 
 
 def _stored_baseline(gallery: Gallery, manifest: Manifest) -> Classes | None:
-    rows = gallery.query("SELECT baseline FROM models WHERE fingerprint = ?", manifest.fingerprint)
+    rows = gallery.query(_BASELINE, manifest.fingerprint)
     return Classes.from_bytes(rows[0][0], manifest.widths) if rows else None
 
 
 def baseline(gallery: Gallery, manifest: Manifest) -> Classes:
     """The classes that came with the model alone, less those forgotten since."""
     classes = _stored_baseline(gallery, manifest) or Classes.empty(manifest.widths)
-    return classes.without({label for (label,) in gallery.query("SELECT label FROM forgotten")})
+    return classes.without({label for (label,) in gallery.query(_FORGOTTEN)})
+
+
+def baseline_rows(gallery: Gallery, manifest: Manifest) -> object:
+    """While these are equal, so is `baseline`, which takes far longer."""
+    return gallery.query(_BASELINE, manifest.fingerprint), gallery.query(_FORGOTTEN)
 
 
 def changes(gallery: Gallery, manifest: Manifest, since: int = 0) -> Changes:
-    return gallery.changes(manifest.fingerprint, _stored_bytes(manifest), since)
+    """What happened after revision `since`; from 0, everything."""
+    with gallery.transaction(write=False):
+        revision, code_bytes = gallery.revision, _stored_bytes(manifest)
+        scope = "examples" if since else "examples NOT INDEXED"  # a plain scan is far quicker
+        rows = gallery.query(_CHANGES.format(scope), manifest.fingerprint, since)
+    live = [row for row in rows if row[2] is not None and row[1] != UNKNOWN]
+    codes = np.frombuffer(b"".join([row[2] for row in live]), np.uint8)
+    if len(codes) != len(live) * code_bytes:
+        raise GalleryError(f"{gallery.path}: its codes are damaged; fit again")
+    touched, numbers = (np.array([row[0] for row in part], np.intp) for part in (rows, live))
+    labels = [row[1] for row in live]
+    return Changes(revision, touched, numbers, labels, codes.reshape(-1, code_bytes))
 
 
 def _stored_bytes(manifest: Manifest) -> int:
@@ -265,11 +300,16 @@ def derive_classes(gallery: Gallery, manifest: Manifest) -> Classes:
     return replace(with_codes(inherited, manifest, rows.labels, rows.codes), revision=rows.revision)
 
 
-_AMONG = "id IN (SELECT value FROM json_each(?))"
-_LIVE_AMONG = f"SELECT id, label FROM examples WHERE {_AMONG} AND NOT removed"
+_LIVE_AMONG = f"SELECT examples.id, label FROM {AMONG} WHERE NOT removed"
 _CODES_AMONG = f"""
-SELECT id, code FROM examples CROSS JOIN codes USING (number) WHERE {_AMONG} AND fingerprint = ?"""
-_OF_CLASS = "SELECT 1 FROM examples WHERE label = ? AND NOT removed LIMIT 1"
+SELECT examples.id, code FROM {AMONG} CROSS JOIN codes USING (number) WHERE fingerprint = ?"""
+_CHANGES = """
+SELECT examples.number, label, code FROM {}
+LEFT JOIN codes ON codes.number = examples.number AND fingerprint = ? WHERE revision > ?"""
+_UNUSABLE = """
+SELECT count(*) FROM examples WHERE NOT removed AND label != ?
+    AND number NOT IN (SELECT number FROM images)
+    AND number NOT IN (SELECT number FROM codes WHERE fingerprint = ?)"""
 _OF_OTHER_CLASS = "SELECT 1 FROM examples WHERE label NOT IN (?, ?) AND NOT removed LIMIT 1"
 _BAD_ROWS = """
 SELECT 1 FROM examples WHERE typeof(id) != 'text' OR typeof(source) != 'text'
@@ -282,6 +322,8 @@ _COVERAGE = """
 SELECT label, sum(NOT stated AND NOT removed), count(*) FROM examples
 WHERE removed AND stated OR number IN (SELECT number FROM codes WHERE fingerprint = ?)
 GROUP BY label"""
+_BASELINE = "SELECT baseline FROM models WHERE fingerprint = ?"
+_FORGOTTEN = "SELECT label FROM forgotten"
 _NEWEST = "SELECT fingerprint FROM models ORDER BY rowid DESC LIMIT 1"
 _DROP_OLD_MODELS = """
 DELETE FROM models WHERE rowid NOT IN (SELECT rowid FROM models ORDER BY rowid DESC LIMIT ?)

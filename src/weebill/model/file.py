@@ -10,12 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from weebill.errors import ModelFileError, UnavailableError
 from weebill.model.archive import as_deflated, zipped
 from weebill.model.atomic import replacing
-from weebill.model.classes import Classes
-from weebill.model.manifest import MALFORMED, Manifest, Member
+from weebill.model.fields import MALFORMED
+
+if TYPE_CHECKING:  # they bring NumPy and Pillow, which a command that opens no model can spare
+    from weebill.model.classes import Classes
+    from weebill.model.manifest import Manifest
 
 MANIFEST, CLASSES = "manifest.json", "classes.bin"
 LARGEST_MANIFEST = 4 * 2**20
@@ -31,15 +35,15 @@ class Model:
     """A manifest and classes at hand, and weights that are fetched when they are needed."""
 
     name: str  # for messages
-    manifest: Manifest
-    classes: Classes
+    manifest: "Manifest"
+    classes: "Classes"
     fetch: Callable[[str], bytes]
     close: Callable[[], object] = lambda: None  # also happens when the model is collected
     deflated: Callable[[str], bytes] | None = None  # spares deflating the weights at each change
 
     def member(self, name: str) -> bytes:
-        content = self.fetch(name)
-        if Member.of(content) != self.manifest.members[name]:
+        content, described = self.fetch(name), self.manifest.members[name]
+        if described.of(content) != described:
             raise ModelFileError(f"{self.name}: {name} fails its checksum; copy the model again")
         return content
 
@@ -50,9 +54,10 @@ class Model:
     def to_bytes(self) -> bytes:
         contents = {MANIFEST: self.manifest.to_bytes(), CLASSES: self.classes.to_bytes()}
         with reading(self.name):  # a file that can't be opened must never replace one that can
-            Classes.from_bytes(contents[CLASSES], self.manifest.widths)
+            self.classes.from_bytes(contents[CLASSES], self.manifest.widths)
         contents |= {name: self.member(name) for name in self.manifest.members}
-        return zipped(contents, self.deflated)
+        prototypes_from = contents[CLASSES].index(b"\n")
+        return zipped(contents, self.deflated, {CLASSES: prototypes_from})
 
     def save(self, path: AnyPath) -> None:
         with replacing(Path(path)) as partial:
@@ -61,6 +66,9 @@ class Model:
 
 def open_model(path: AnyPath) -> Model:
     """The file stays open while the model lives, so replacing it mixes no two models."""
+    from weebill.model.classes import Classes
+    from weebill.model.manifest import Manifest
+
     with reading(str(path)):
         # Windows lets nobody replace an open file, so there the zip is held in memory.
         is_held = sys.platform == "win32" and zipfile.is_zipfile(path)
@@ -79,7 +87,7 @@ def open_model(path: AnyPath) -> Model:
 
     def deflated(name: str) -> bytes:
         with reading(str(path)):
-            return as_deflated(archive, name) if name in manifest.members else b""
+            return as_deflated(archive, name) if name != CLASSES else b""
 
     with reading(str(path)), ExitStack() as unless_sound:
         unless_sound.callback(archive.close)

@@ -7,15 +7,16 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from weebill.errors import GalleryError
-from weebill.images import UNKNOWN, Box, Collection, Example
-from weebill.model.arrays import Bytes, Positions
 from weebill.model.file import AnyPath
+
+if TYPE_CHECKING:  # listing needs neither NumPy nor Pillow, which are slow to import
+    from weebill.images import Box, Collection
+    from weebill.model.arrays import Bytes, Positions
 
 FORMAT_VERSION = 1
 SUFFIX = ".gallery"
@@ -55,17 +56,21 @@ class Record(NamedTuple):
     removed: bool = False
     burst: str | None = None
     jpeg: bytes | None = None
-    box: Box | None = None
+    box: "Box | None" = None
 
 
 class Changes(NamedTuple):
     """Live examples with their codes, and the numbers of all rows that changed, gone or not."""
 
     revision: int
-    touched: Positions
-    numbers: Positions
+    touched: "Positions"
+    numbers: "Positions"
     labels: list[str]
-    codes: Bytes
+    codes: "Bytes"
+
+
+# From all its fields, in half the time that the constructor takes.
+_record = partial(tuple.__new__, Record)
 
 
 class LabelCount(NamedTuple):
@@ -137,6 +142,14 @@ class Gallery:
         except sqlite3.Error as error:
             raise self._named(error) from error
 
+    def _write_each(self, statement: str, rows: Iterable[Sequence[object]]) -> int:
+        """Returns how many rows changed."""
+        try:
+            with self._lock:
+                return self._database.executemany(statement, rows).rowcount
+        except sqlite3.Error as error:
+            raise self._named(error) from error
+
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
         """All or nothing, and on disk when the block ends. One inside another joins it."""
@@ -167,6 +180,11 @@ class Gallery:
     def keeps_images(self) -> bool:
         return bool(self.query("SELECT keeps_images FROM state")[0][0])
 
+    @property
+    def rows_written(self) -> int:
+        """Through this connection."""
+        return self._database.total_changes
+
     def next_revision(self) -> int:
         with self.transaction():
             self.query("UPDATE state SET revision = revision + 1")
@@ -174,23 +192,30 @@ class Gallery:
 
     def put(self, records: Iterable[Record]) -> int:
         """Keep each record that outranks what is here, so that order never matters."""
-        kept = 0
+        kept, remaining = 0, iter(records)
         with self.transaction():
             revision, keeps_images = self.revision + 1, self.keeps_images
-            for record in records:
-                changed = self.query(_PUT, *record[:8], revision)
-                kept += len(changed)
-                if record.removed and changed:
-                    self._wipe(*changed[0])
-                elif record.jpeg and keeps_images:
-                    self.query(_PUT_IMAGE, _box_text(record.box), record.jpeg, record.id)
+            while page := list(islice(remaining, _PAGE_ROWS)):
+                kept += self._write_each(_PUT, [(*record[:8], revision) for record in page])
+                if markers := [record.id for record in page if record.removed]:
+                    self._wipe(markers)
+                if keeps_images and (shown := [record for record in page if record.jpeg]):
+                    numbers = self._live_numbers([record.id for record in shown])
+                    images = [
+                        (numbers[r.id], _box_text(r.box), r.jpeg) for r in shown if r.id in numbers
+                    ]
+                    self._write_each("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", images)
             if kept:
                 self.next_revision()
         return kept
 
-    def _wipe(self, number: int) -> None:
-        self.query("DELETE FROM images WHERE number = ?", number)
-        self.query("DELETE FROM codes WHERE number = ?", number)
+    def _live_numbers(self, ids: Sequence[str]) -> dict[str, int]:
+        return dict(self.query(_LIVE_NUMBERS, json.dumps(ids)))
+
+    def _wipe(self, ids: Sequence[str]) -> None:
+        """Those of them that are markers lose their images and codes."""
+        for table in "images", "codes":
+            self.query(_WIPE.format(table), json.dumps(ids))
 
     def replace_fitted(self, records: Iterable[Record], keep_images: bool) -> None:
         """A new fit's examples take the place of the last one's."""
@@ -208,8 +233,7 @@ class Gallery:
             self.query("UPDATE examples SET time = 0 WHERE origin = 'fitted'")
             self.put(noted())
             # Markers, or merging an older copy of this gallery would bring them back.
-            for (number,) in self.query(_DROP_FITTED, time.time()):
-                self._wipe(number)
+            self._wipe([id_ for (id_,) in self.query(_DROP_FITTED, time.time())])
             self.query(_LEARNED, json.dumps(ids))
             if not keep_images:
                 self.query(_DROP_FITTED_IMAGES)
@@ -219,12 +243,10 @@ class Gallery:
         [(latest,)] = self.query("SELECT max(time) FROM examples WHERE stated")
         return max(time.time(), (latest or 0) + 0.001)
 
-    def remove(self, label_or_id: str) -> int:
+    def remove(self, column: Literal["label", "id"], value: str) -> int:
         """Turn a class's examples, or the one with this id, into markers. Returns how many."""
         with self.transaction():
-            rows = self.query(_LIVE + "label = ?", label_or_id)
-            rows = rows or self.query(_LIVE + "id = ?", label_or_id)
-            now = self.now()
+            rows, now = self.query(_LIVE.format(column), value), self.now()
             return self.put(
                 Record(id_, label, "enrolled", "", now, True, True) for id_, label in rows
             )
@@ -234,8 +256,20 @@ class Gallery:
         last = 0
         while page := self.query(_PAGE, images, last, label, _PAGE_ROWS):
             for _, id_, name, origin, source, at, stated, removed, burst, jpeg, box in page:
-                flags = bool(stated), bool(removed)
-                yield Record(id_, name, origin, source, at, *flags, burst, jpeg, _box(box))
+                yield _record(
+                    (
+                        id_,
+                        name,
+                        origin,
+                        source,
+                        at,
+                        bool(stated),
+                        bool(removed),
+                        burst,
+                        jpeg,
+                        _box(box),
+                    )
+                )
             last = page[-1][0]
 
     def counts(self) -> list[LabelCount]:
@@ -252,15 +286,17 @@ class Gallery:
         )
         return rows[0][0] if rows else None
 
-    def collection(self, lacking: str | None = None, since: int = 0) -> Collection:
+    def collection(self, lacking: str | None = None, since: int = 0) -> "Collection":
         """The examples that have images; with `lacking`, only those with no code of that model.
 
         `since` leaves out the rows that have not changed after that revision.
         Images are read when needed, each on a connection of its own: never inside a transaction.
         """
+        from weebill.images import UNKNOWN, Collection, Example
+
         # CROSS JOIN fixes which table leads: the few rows that changed, or those with images.
         scope = "examples CROSS JOIN images" if since else "images CROSS JOIN examples"
-        rows = self.query(_WITH_IMAGES.format(scope), since, lacking, UNKNOWN, lacking)
+        rows = self.query(_WITH_IMAGES.format(scope), since, lacking, UNKNOWN)
         path = self.path.resolve()
         return Collection(
             Example(
@@ -269,37 +305,27 @@ class Gallery:
             for id_, label, origin, source, burst, box in rows
         )
 
-    def put_codes(self, fingerprint: str, ids: Sequence[str], codes: Bytes) -> None:
-        """Rows that gain a code count as changed, so that followers pick them up."""
+    def put_codes(self, fingerprint: str, ids: Sequence[str], codes: Iterable[Any]) -> None:
+        """Rows that gain a code count as changed, so that followers pick them up.
+
+        Each of `codes` is bytes, or a row of them in an array.
+        """
+        remaining, revision = zip(ids, codes, strict=True), None
         with self.transaction():
-            numbers = [
-                number
-                for id_, code in zip(ids, codes, strict=True)
-                for (number,) in self.query(_PUT_CODE, fingerprint, code.tobytes(), id_)
-            ]
-            if numbers:
-                self.query(_TOUCH, self.next_revision(), json.dumps(numbers))
-
-    def changes(self, fingerprint: str, code_bytes: int, since: int = 0) -> Changes:
-        """What happened after revision `since`; from 0, everything."""
-        with self.transaction(write=False):
-            revision = self.revision
-            scope = "examples" if since else "examples NOT INDEXED"  # a plain scan is far quicker
-            rows = self.query(_CHANGES.format(scope), fingerprint, since)
-        live = [row for row in rows if row[2] is not None and row[1] != UNKNOWN]
-        codes = np.frombuffer(b"".join([row[2] for row in live]), np.uint8)
-        if len(codes) != len(live) * code_bytes:
-            raise GalleryError(f"{self.path}: its codes are damaged; fit again")
-        touched, numbers = (np.array([row[0] for row in part], np.intp) for part in (rows, live))
-        labels = [row[1] for row in live]
-        return Changes(revision, touched, numbers, labels, codes.reshape(-1, code_bytes))
+            while page := list(islice(remaining, _PAGE_ROWS)):
+                wanted = json.dumps([id_ for id_, _ in page])
+                numbers = dict(self.query(_UNCODED_NUMBERS, wanted, fingerprint))
+                rows = [(numbers[i], fingerprint, bytes(code)) for i, code in page if i in numbers]
+                if self._write_each("INSERT OR IGNORE INTO codes VALUES (?, ?, ?)", rows):
+                    revision = revision or self.next_revision()
+                    self.query(_TOUCH, revision, json.dumps([*numbers.values()]))
 
 
-def _box_text(box: Box | None) -> str:
+def _box_text(box: "Box | None") -> str:
     return json.dumps(box) if box else "null"
 
 
-def _box(text: str | None) -> Box | None:
+def _box(text: str | None) -> "Box | None":
     corners = text and text != "null" and json.loads(text)
     return tuple(corners) if corners else None
 
@@ -317,21 +343,21 @@ ON CONFLICT (id) DO UPDATE SET
     time = excluded.time, stated = excluded.stated, removed = excluded.removed,
     burst = excluded.burst, revision = excluded.revision
 WHERE (excluded.stated, excluded.time, excluded.removed, excluded.label)
-    > (stated, time, removed, label)
-RETURNING number"""
-_PUT_IMAGE = """
-INSERT OR IGNORE INTO images SELECT number, ?, ? FROM examples WHERE id = ? AND NOT removed"""
-_PUT_CODE = """
-INSERT OR IGNORE INTO codes SELECT number, ?, ? FROM examples WHERE id = ? AND NOT removed
-RETURNING number"""
+    > (stated, time, removed, label)"""
+# From the list to the table: `id IN` would first sort the list into an index of its own.
+AMONG = "json_each(?) AS given CROSS JOIN examples ON examples.id = given.value"
+_LIVE_NUMBERS = f"SELECT examples.id, number FROM {AMONG} WHERE NOT removed"
+_UNCODED_NUMBERS = f"""{_LIVE_NUMBERS} AND NOT EXISTS (
+    SELECT 1 FROM codes WHERE codes.number = examples.number AND fingerprint = ?)"""
+_WIPE = f"DELETE FROM {{}} WHERE number IN (SELECT number FROM {AMONG} WHERE removed)"
 _TOUCH = "UPDATE examples SET revision = ? WHERE number IN (SELECT value FROM json_each(?))"
 _DROP_FITTED = """
 UPDATE examples SET removed = 1, source = '', time = ? WHERE origin = 'fitted' AND time = 0
-RETURNING number"""
+RETURNING id"""
 _LEARNED = "UPDATE examples SET learned = id IN (SELECT value FROM json_each(?))"
 _DROP_FITTED_IMAGES = """
 DELETE FROM images WHERE number IN (SELECT number FROM examples WHERE origin = 'fitted')"""
-_LIVE = "SELECT id, label FROM examples WHERE NOT removed AND "
+_LIVE = "SELECT id, label FROM examples WHERE NOT removed AND {} = ?"
 _PAGE = """
 SELECT number, id, label, origin, source, time, stated, removed, burst, iif(?, jpeg, NULL), box
 FROM examples LEFT JOIN images USING (number)
@@ -341,8 +367,5 @@ SELECT label, sum(origin = 'fitted'), sum(origin = 'enrolled'), sum(NOT learned)
 FROM examples WHERE NOT removed GROUP BY label ORDER BY label"""
 _WITH_IMAGES = """
 SELECT id, label, origin, source, burst, box FROM {} USING (number)
-WHERE revision > ? AND (? IS NULL OR label != ? AND NOT EXISTS (
-    SELECT 1 FROM codes WHERE codes.number = examples.number AND fingerprint = ?))"""
-_CHANGES = """
-SELECT examples.number, label, code FROM {}
-LEFT JOIN codes ON codes.number = examples.number AND fingerprint = ? WHERE revision > ?"""
+WHERE revision > ?1 AND (?2 IS NULL OR label != ?3) AND (?2 IS NULL OR NOT EXISTS (
+    SELECT 1 FROM codes WHERE codes.number = images.number AND fingerprint = ?2))"""

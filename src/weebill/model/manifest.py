@@ -15,10 +15,10 @@ import numpy as np
 from weebill.errors import CodeError, ModelFileError
 from weebill.images import Preprocess
 from weebill.model.codes import Code, Quantizer
-from weebill.model.fields import LARGEST_COUNT, real, whole
+from weebill.model.fields import FORMAT_VERSION, LARGEST_COUNT, real, reals, whole, wholes
+from weebill.model.fields import MALFORMED as MALFORMED
 from weebill.model.projection import block_bytes
 
-FORMAT_VERSION = 1
 LARGEST_MEMBER = 2**30
 LARGEST_SIDE = 4096
 MOST_COLUMNS = 1024  # of an exit
@@ -166,9 +166,6 @@ class Manifest:
         return manifest
 
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-
-
 def _fields(value: Any) -> dict[str, Any]:
     """`asdict` would copy each number, and take longer than all the rest of saving."""
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -198,11 +195,11 @@ def _exit(fields: dict[str, Any]) -> Exit:
     return Exit(
         whole(fields["features"], 1),
         Quantizer(
-            tuple(map(real, quantizer["centres"])),
-            tuple(real(scale, _FINEST_SCALE) for scale in quantizer["scales"]),
-            tuple(map(whole, quantizer["schedule"])),
+            reals(quantizer["centres"]),
+            reals(quantizer["scales"], _FINEST_SCALE),
+            wholes(quantizer["schedule"]),
         ),
-        tuple(tuple(whole(level, -127, 127) for level in blank) for blank in fields["blanks"]),
+        tuple(wholes(blank, -127, 127) for blank in fields["blanks"]),
         real(fields["example_weight"], 0, 1),
         _ladder(fields["code_thresholds"]),
         _ladder(fields["gallery_thresholds"]),
