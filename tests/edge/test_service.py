@@ -20,6 +20,7 @@ from tests.edge.clients import NEW, ask, classes, enrol, jpeg, websocket
 from tests.edge.servers import Server, copied, wait_for
 from tests.synthetic import LABELS
 from weebill.edge.edition import Edition
+from weebill.edge.galleries import Galleries
 from weebill.model import enrolment, wire
 from weebill.model.file import open_model
 from weebill.progress import SILENT
@@ -75,14 +76,15 @@ def test_what_the_earlier_model_enrols_during_re_encoding_is_not_missed(
     model, refit, monkeypatch, request
 ):
     def encode_and_fall_behind(gallery, whole, *others):
-        encode_missing(gallery, whole, *others)
+        found = encode_missing(gallery, whole, *others)
         if whole is edition.whole and late:
             label = late.pop()
             weebill.enroll(model, label, [jpeg(label, 0)])
+        return found
 
     late, encode_missing = ["gold-left", "gold-right", NEW], enrolment.encode_missing
     monkeypatch.setattr(enrolment, "encode_missing", encode_and_fall_behind)
-    edition = Edition(refit.model, model.with_suffix(".gallery"), SILENT)
+    edition = Edition(refit.model, Galleries(model.with_suffix(".gallery")), SILENT)
     request.addfinalizer(edition.retire)
     edition.catch_up()
     edition.start()
@@ -210,3 +212,15 @@ def test_an_idle_server_rests_and_a_busy_one_does_not_grow(server, code):
     busy = sum(process.cpu_times()[:2])
     time.sleep(1)
     assert sum(process.cpu_times()[:2]) - busy < 0.1
+
+
+def test_the_counts_show_every_change_at_once(model):
+    def enrolled():
+        return sum(row["enrolled"] for row in client.get("/gallery").json())
+
+    with Server(model) as server, server.client() as client:
+        assert enrolled() == enrolled() == 0
+        enrol(client, NEW, [0])
+        assert enrolled() == 1
+        weebill.enroll(model, NEW, [jpeg(NEW, 1)])
+        assert enrolled() == 2

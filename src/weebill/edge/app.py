@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from inspect import iscoroutinefunction
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -38,7 +39,7 @@ class Application:
         self._guard, self._metrics = Guard(service.settings), Metrics()
         self._codes = CodeRoutes(service, self._metrics)
         reports, uploads = Reports(service, self._metrics), Uploads(service, self._metrics)
-        downloads, self._predict = Downloads(service), uploads.predict
+        downloads = Downloads(service)
         self._routes = [
             Route("/predict", uploads.predict, methods=["POST"]),
             Route("/model", downloads.newest),
@@ -58,6 +59,13 @@ class Application:
             Route("/page.css", _page_file("page.css", "text/css")),
         ]
         self._router = Router(self._routes, redirect_slashes=False)
+        # The router would take a fifth of a small image's time.
+        self._direct = {
+            (method, route.path): route.endpoint
+            for route in self._routes
+            if iscoroutinefunction(route.endpoint) and not route.param_convertors
+            for method in route.methods or ()
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -66,9 +74,8 @@ class Application:
                 await self._codes.websocket(scope, receive, send)
             elif scope["path"] == "/match" and scope["method"] == "POST":
                 await self._codes.http(scope, receive, send)
-            elif scope["path"] == "/predict" and scope.get("method") == "POST":
-                # The router would take a fifth of a small image's time.
-                response = await self._predict(Request(scope, receive))
+            elif endpoint := self._direct.get((scope.get("method", ""), scope["path"])):
+                response = await endpoint(Request(scope, receive))
                 await response(scope, receive, _for_browsers(send))
             else:
                 self._check_route(scope)

@@ -4,9 +4,11 @@ import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from weebill.edge.edition import Edition
 from weebill.edge.service import Service
@@ -15,7 +17,7 @@ from weebill.model.file import CLASSES, MANIFEST
 from weebill.model.manifest import Member
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**17
 
 
 class Downloads:
@@ -29,13 +31,19 @@ class Downloads:
         fingerprint, revision = snapshot.manifest.fingerprint, snapshot.classes.revision
         return JSONResponse({"fingerprint": fingerprint, "revision": revision})
 
-    def file(self, request: Request) -> Response:
+    async def file(self, request: Request) -> Response:
+        service, file = self._service, self._file
+        if file[0] is not service.current.snapshot.classes or service.settings.workers > 1:
+            file = await run_in_threadpool(self._newest_file)
+        return _download(request, *file[1:])
+
+    def _newest_file(self) -> tuple[object, bytes, str]:
         edition = self._service.current
         classes = self._fresh(edition).classes
         if (file := self._file)[0] is not classes:
             content = replace(edition.model, classes=classes).to_bytes()
             self._file = file = classes, content, Member.of(content).sha256
-        return _download(request, *file[1:])
+        return file
 
     def member(self, request: Request) -> Response:
         edition, name = (
@@ -71,6 +79,13 @@ class Downloads:
         return edition.snapshot
 
 
+class _Chunked(StreamingResponse):
+    """With no task that listens for the client's leaving: Uvicorn then drops what is sent."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.stream_response(send)
+
+
 def _download(request: Request, content: bytes, digest: str) -> Response:
     tag, status, start, end = f'"{digest}"', 200, 0, len(content)
     headers = {"ETag": tag, "Accept-Ranges": "bytes"}
@@ -87,8 +102,10 @@ def _download(request: Request, content: bytes, digest: str) -> Response:
         status, headers["Content-Range"] = 206, f"bytes {start}-{end - 1}/{len(content)}"
     headers["Content-Length"] = str(end - start)
 
-    async def chunks() -> AsyncIterator[bytes]:  # a slow reader then holds one, not a copy of all
+    async def chunks() -> AsyncIterator[
+        memoryview
+    ]:  # a slow reader then holds at most a copy of one
         for offset in range(start, end, _CHUNK_BYTES):
-            yield content[offset : min(end, offset + _CHUNK_BYTES)]
+            yield memoryview(content)[offset : min(end, offset + _CHUNK_BYTES)]
 
-    return StreamingResponse(chunks(), status, headers, "application/octet-stream")
+    return _Chunked(chunks(), status, headers, "application/octet-stream")

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from weebill.edge.galleries import Galleries
 from weebill.edge.index import Space
 from weebill.edge.snapshot import Snapshot
 from weebill.errors import WeebillError
 from weebill.model import enrolment
 from weebill.model.file import Model, open_model
-from weebill.model.gallery import Gallery
+from weebill.model.gallery import Changes, Gallery
 from weebill.model.tiers import load_tier
 from weebill.progress import SILENT, Progress
 
@@ -26,33 +27,34 @@ class _Lineage(NamedTuple):
 
 
 class Edition:
-    def __init__(self, model: Model, gallery_path: Path, progress: Progress) -> None:
+    def __init__(self, model: Model, galleries: Galleries, progress: Progress) -> None:
         self.model, self.manifest = model, model.manifest
         self.whole = load_tier(model, len(model.manifest.tiers) - 1)
         self.problem: str | None = None
-        self._gallery_path, self._progress = gallery_path, progress
+        self._galleries, self._progress = galleries, progress
         self._swapping = threading.Lock()
         self._refreshed = threading.Condition()
         self._wanted, self._retired = threading.Event(), False
         # Rows up to this revision have their codes. A snapshot may be further on, and lack the
         # examples that were enrolled through another model while this one was encoding.
         self._encoded = 0
+        self._inherited: tuple[object, bytes] = None, b""  # with the rows that it came from
 
     def catch_up(self) -> None:
-        with Gallery(self._gallery_path, create=not self._gallery_path.exists()) as gallery:
+        with Gallery(path := self._galleries.path, create=not path.exists()) as gallery:
             revision = gallery.revision
             enrolment.catch_up(gallery, self.model, self.whole, self._progress)
             self._encoded = revision
 
     def start(self) -> None:
-        with Gallery(self._gallery_path) as gallery:
+        with self._galleries.opened() as gallery:
             snapshot, self._lineage = self._read_whole(gallery)
         self.snapshot = snapshot
         # Devices send the largest tier's code unless something holds them back.
         spaces = (snapshot.space_needed(t.exit, t.code_bytes) for t in self.manifest.tiers[::-1])
         if space := next(filter(None, spaces), None):
             self.with_index(space)
-        with Gallery(self._gallery_path) as gallery:
+        with self._galleries.opened() as gallery:
             self._refresh(gallery)  # all that took time, and enrolment went on
         threading.Thread(target=self._follow, name="weebill-follower", daemon=True).start()
 
@@ -81,8 +83,7 @@ class Edition:
             self._wanted.wait(POLL_SECONDS)
             self._wanted.clear()
             try:
-                # Opened anew each time, as the file may have been replaced.
-                with Gallery(self._gallery_path) as gallery:
+                with self._galleries.opened() as gallery:
                     self._refresh(gallery)
                 self.problem = None
                 with self._refreshed:
@@ -99,13 +100,10 @@ class Edition:
             revision = gallery.revision
             if revision == since == self._encoded and self._is_same_gallery(gallery):
                 return
-            encoded = self._encoded if self._continues(gallery, self._lineage_of(gallery)) else 0
+            lineage, changes = self._news(gallery, since)
         # Others may have enrolled with another model. Their examples need a code of this one.
-        enrolment.encode_missing(gallery, self.whole, SILENT, encoded)
-        with gallery.transaction(write=False):
-            lineage = self._lineage_of(gallery)
-            continues = self._continues(gallery, lineage)
-            changes = enrolment.changes(gallery, self.manifest, since) if continues else None
+        if enrolment.encode_missing(gallery, self.whole, SILENT, self._encoded if changes else 0):
+            lineage, changes = self._news(gallery, since)
         if changes:
             with self._swapping:
                 self.snapshot, self._lineage = self.snapshot.changed(changes), lineage
@@ -114,7 +112,14 @@ class Edition:
             snapshot = snapshot.indexed(self.snapshot.indexes)
             with self._swapping:
                 self.snapshot, self._lineage = snapshot, lineage
-        self._encoded = revision if continues else 0
+        self._encoded = revision if changes else 0
+
+    def _news(self, gallery: Gallery, since: int) -> tuple[_Lineage, Changes | None]:
+        """No changes where they would not be all that has happened."""
+        with gallery.transaction(write=False):
+            lineage = self._lineage_of(gallery)
+            continues = self._continues(gallery, lineage)
+            return lineage, enrolment.changes(gallery, self.manifest, since) if continues else None
 
     def _read_whole(self, gallery: Gallery) -> tuple[Snapshot, _Lineage]:
         with gallery.transaction(write=False):
@@ -126,9 +131,11 @@ class Edition:
         return Snapshot.of(self.manifest, inherited, everything), lineage
 
     def _lineage_of(self, gallery: Gallery) -> _Lineage:
-        inherited = replace(enrolment.baseline(gallery, self.manifest), revision=0).to_bytes()
+        if (rows := enrolment.baseline_rows(gallery, self.manifest)) != self._inherited[0]:
+            classes = replace(enrolment.baseline(gallery, self.manifest), revision=0)
+            self._inherited = rows, classes.to_bytes()
         witness = gallery.query("SELECT number, id FROM examples ORDER BY number DESC LIMIT 1")
-        return _Lineage(gallery.generation, inherited, witness)
+        return _Lineage(gallery.generation, self._inherited[1], witness)
 
     def _is_same_gallery(self, gallery: Gallery) -> bool:
         here = "SELECT 1 FROM examples WHERE number = ? AND id = ?"

@@ -3,17 +3,19 @@
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from weebill.edge.galleries import file_state
 from weebill.edge.metrics import Metrics
 from weebill.edge.requests import Parameters
 from weebill.edge.service import Service
 from weebill.errors import DataError
 from weebill.images import UNKNOWN
 from weebill.model.classes import clean_label
-from weebill.model.description import list_gallery, tier_table
+from weebill.model.description import listing, tier_table
 from weebill.model.gallery import LabelCount
 
 
@@ -21,6 +23,7 @@ class Reports:
     def __init__(self, service: Service, metrics: Metrics) -> None:
         self._service, self._metrics = service, metrics
         self._counts: tuple[object, list[LabelCount]] = None, []
+        self._listed: tuple[object, object, bytes] = None, None, b""
 
     async def health(self, request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -52,11 +55,23 @@ class Reports:
         metrics.unlearned.set(self._since_fit()["examples"])
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
-    def gallery(self, request: Request) -> Response:
+    async def gallery(self, request: Request) -> Response:
         label = Parameters(request.scope["query_string"]).optional("label")
-        label = None if label is None else clean_label(label, allow_unknown=True)
+        if label is not None:
+            return await run_in_threadpool(self._listing, clean_label(label, allow_unknown=True))
+        # Counting scans the gallery, so the counts are kept until it changes. A file's times are
+        # too coarse to tell of every change that another worker has just acknowledged.
+        service, (classes, state, body) = self._service, self._listed
+        now = service.current.snapshot.classes, file_state(service.gallery_path)
+        if classes is not now[0] or state != now[1] or service.settings.workers > 1:
+            body = bytes((await run_in_threadpool(self._listing, None)).body)
+            self._listed = *now, body
+        return Response(body, media_type=JSONResponse.media_type)
+
+    def _listing(self, label: str | None) -> Response:
         try:
-            return JSONResponse(list_gallery(self._service.gallery_path, label))
+            with self._service.gallery() as gallery:
+                return JSONResponse(listing(gallery, label))
         except DataError:
             raise HTTPException(404, f"the gallery has no examples of {label!r}") from None
 

@@ -17,6 +17,7 @@ from uvicorn.supervisors import Multiprocess
 from weebill.edge.app import Application
 from weebill.edge.connections import Connection, WebSocketConnection
 from weebill.edge.edition import Edition, read_model
+from weebill.edge.galleries import Galleries
 from weebill.edge.metrics import SHARED_FOLDER_VARIABLE
 from weebill.edge.service import Service
 from weebill.edge.settings import PATIENCE_SECONDS, Settings, is_loopback
@@ -47,7 +48,8 @@ def serve(settings: Settings, progress: Progress) -> None:
             uvicorn.Server(config).run([listener])
             return
         # A model or a gallery that can't be served is refused once, here, not by every worker.
-        Edition(read_model(settings.model), gallery_beside(settings.model), progress).catch_up()
+        galleries = Galleries(gallery_beside(settings.model))
+        Edition(read_model(settings.model), galleries, progress).catch_up()
         with TemporaryDirectory(prefix="weebill-metrics-") as folder:
             os.environ[SHARED_FOLDER_VARIABLE] = folder
             _announce(settings, listener, progress)

@@ -8,10 +8,11 @@ import time
 from contextlib import nullcontext
 
 from weebill.edge.edition import POLL_SECONDS, Edition, read_model
+from weebill.edge.galleries import FileState, Galleries, file_state
 from weebill.edge.settings import Settings
 from weebill.errors import ModelFileError, WeebillError
 from weebill.model.editing import sole_writer
-from weebill.model.gallery import Gallery, gallery_beside
+from weebill.model.gallery import gallery_beside
 from weebill.progress import Progress
 
 _RETRY_SECONDS = 5
@@ -23,18 +24,14 @@ class Service:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self.settings, self.progress = settings, progress
         self.gallery_path = gallery_beside(settings.model)
+        self._galleries = Galleries(self.gallery_path)
+        self.gallery = self._galleries.opened
         self.problem: str | None = None
         self._seen = self._file_state()
-        self.current = self._started(
-            Edition(read_model(settings.model), self.gallery_path, progress)
-        )
+        self.current = self._started(Edition(read_model(settings.model), self._galleries, progress))
         self.editions = {self.current.manifest.tag: self.current}  # replaced whole, never changed
         self._grace_ends = 0.0
         threading.Thread(target=self._watch, name="weebill-watcher", daemon=True).start()
-
-    def gallery(self) -> Gallery:
-        """A connection for one job, which then holds up no other while it waits for the file."""
-        return Gallery(self.gallery_path)
 
     @property
     def grace_left(self) -> float:
@@ -69,7 +66,7 @@ class Service:
                 self._try_new_file(state)
             last = state
 
-    def _try_new_file(self, state: tuple[int, ...]) -> None:
+    def _try_new_file(self, state: FileState) -> None:
         try:
             self._take_over()
             self._seen, self.problem = state, None
@@ -89,7 +86,7 @@ class Service:
             before.model = model
             before.catch_up()
             return
-        edition = self._started(Edition(model, self.gallery_path, self.progress))
+        edition = self._started(Edition(model, self._galleries, self.progress))
         if edition.manifest.tag == before.manifest.tag:
             self._serve(edition, *self.editions.values())
         else:
@@ -110,9 +107,5 @@ class Service:
             edition.retire()
         self.editions, self.current = editions, newest
 
-    def _file_state(self) -> tuple[int, ...]:
-        try:
-            status = self.settings.model.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def _file_state(self) -> FileState:
+        return file_state(self.settings.model)
