@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -72,6 +73,18 @@ def test_an_inner_value_can_be_the_features(tmp_path):
     stage = as_stage(graph, Input(16, 12, **STATED), "/Relu_output_0", 8)
     assert Stage(stage).run([FRAMES])[0].shape == (5, 384)
     assert len(stage) < 2000
+
+
+@pytest.mark.parametrize("settings", [{"opset": 11}, {"opset": 20}, {"opset": 20, "batches": True}])
+def test_a_network_of_another_opset_can_be_exported(settings, photos, tmp_path):
+    recipe = weebill.own_network(exported(Theirs(), tmp_path, **settings), (16, 12), **STATED)
+    path = weebill.fit(photos, recipe=recipe).save(tmp_path / "own.weebill")
+    weebill.export(path, tmp_path / "whole.onnx")
+    onnx.checker.check_model(tmp_path / "whole.onnx")
+    scores = Stage((tmp_path / "whole.onnx").read_bytes()).run([FRAMES])[0]
+    with weebill.load(path) as recognizer:
+        wanted = [recognizer.predict(frame).top[0].score for frame in FRAMES]
+    np.testing.assert_allclose(scores.max(axis=1), wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["module", "file"])

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, parser
+from onnx import TensorProto, compose, helper, parser, version_converter
 
 from weebill.errors import DataError
 from weebill.model.atomic import replacing
 from weebill.model.file import AnyPath, Model, open_model
+from weebill.model.gallery import gallery_beside
 from weebill.model.manifest import stage_member
 from weebill.model.matching import Matcher
 from weebill.model.projection import Projection
@@ -53,13 +54,20 @@ def export(model: AnyPath, path: AnyPath, tier: int | None = None) -> None:
     The metadata's `labels` is a JSON list. Early exits are left out.
     """
     opened = open_model(model)
-    if Path(path).resolve() == Path(model).resolve():
-        raise DataError(f"{path} is the model itself: export to another name")
+    if Path(path).resolve() in (Path(model).resolve(), gallery_beside(model).resolve()):
+        raise DataError(f"{path} is the model itself, or its gallery: export to another name")
     number = len(opened.manifest.tiers) - 1 if tier is None else tier
-    rule = _rule(opened, number)
+    check_tier(opened, number)
+    members = map(stage_member, range(opened.manifest.tiers[number].exit + 1))
+    parts = [onnx.load_from_string(opened.member(name)) for name in members]
+    parts.append(_model(_rule(opened, number), OPSET, IR_VERSION))
+    opset = max(map(_opset, parts))  # a user's own network keeps the one it came with
+    *stages, rule = (
+        (part if _opset(part) == opset else version_converter.convert_version(part, opset)).graph
+        for part in parts
+    )
     nodes, constants, feeds = [], [], ["pixels"]
-    for position in range(opened.manifest.tiers[number].exit + 1):
-        stage = onnx.load_from_string(opened.member(stage_member(position))).graph
+    for position, stage in enumerate(stages):
         compose.add_prefix_graph(stage, f"{position}/", inplace=True)
         sources = dict(zip((value.name for value in stage.input), feeds, strict=True))
         for node in stage.node:
@@ -76,19 +84,24 @@ def export(model: AnyPath, path: AnyPath, tier: int | None = None) -> None:
         helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["n", len(names)]),
         helper.make_tensor_value_info("known", TensorProto.BOOL, ["n", 1]),
     ]
-    whole = helper.make_model(
-        helper.make_graph(nodes, "weebill", inputs, outputs, [*constants, *rule.initializer]),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-    )
+    graph = helper.make_graph(nodes, "weebill", inputs, outputs, [*constants, *rule.initializer])
+    whole = _model(graph, opset, max(part.ir_version for part in parts))
     facts = {"labels": json.dumps(names), "fingerprint": opened.manifest.fingerprint}
     helper.set_model_props(whole, facts | {"tier": str(number)})
     with replacing(Path(path)) as partial:
         partial.write_bytes(whole.SerializeToString())
 
 
+def _model(graph: onnx.GraphProto, opset: int, ir_version: int) -> onnx.ModelProto:
+    imports = [helper.make_opsetid("", opset)]
+    return helper.make_model(graph, ir_version=ir_version, opset_imports=imports)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return int(next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")))
+
+
 def _rule(model: Model, number: int) -> onnx.GraphProto:
-    check_tier(model, number)
     tiers, classes = model.manifest.tiers, len(model.classes.names)
     tier = tiers[number]
     steps = (step for step in range(number + 1) if tiers[step].exit == tier.exit)
