@@ -38,6 +38,7 @@ PHOTO_SETS = ("grocery", "vcifar", "flowers", "scene15")
 PEER_SECONDS = 900
 SIGN_TIMES = {"100KB": "30m", "25KB": "15m"}
 RANDOM_BUDGETS = 30
+SCORES = "Model", "Fit", "Test accuracy", "File", "Latency"
 # Each is drawn evenly on a log scale, from under what any model needs to over what most do.
 RANGES = {
     "max-size": (1_500, 2_000_000, "{:.0f}B"),
@@ -91,13 +92,19 @@ def scored(name: str, run: Fit) -> list[str]:
         sys.exit(run.messages)
     accuracy = weebill.evaluate(run.model, DATA / name / "test").accuracy
     size, latency = run.model.stat().st_size, latency_ms(run.model)
-    return [run.chosen, f"{run.seconds:.0f} s", f"{accuracy:.2%}", f"{size:,}", f"{latency:.3f} ms"]
+    return [
+        run.chosen,
+        f"{run.seconds:.0f} s",
+        f"{accuracy:.2%}",
+        f"{size:,} B",
+        f"{latency:.3f} ms",
+    ]
 
 
 def peer(folder: Path, *names: str, limit: str | None = None) -> None:
     from benchmarks import peer as peers
 
-    header("Set", "Model", "Fit", "Accuracy", "Bytes", "Latency")
+    header("Set", *SCORES)
     for name in names or PHOTO_SETS:
         if not (file := folder / f"peer-{name}.pkl").exists():
             # Only threads that start after denormals are turned off inherit that.
@@ -109,20 +116,20 @@ def peer(folder: Path, *names: str, limit: str | None = None) -> None:
         limits = {"max-size": rival.file_bytes // 10, "max-latency": f"{latency / 2:.4f}ms"}
         options = limits | {"time": limit or PEER_SECONDS, "report": folder / f"{name}.html"}
         row(name, *scored(name, fit(DATA / name, folder / f"{name}.weebill", options)))
-        figures = f"{rival.accuracy:.2%}", f"{rival.file_bytes:,}", f"{latency:.3f} ms"
+        figures = f"{rival.accuracy:.2%}", f"{rival.file_bytes:,} B", f"{latency:.3f} ms"
         row(name, f"peer, {rival.epochs:.0f} epochs", f"{rival.fit_seconds:.0f} s", *figures)
 
 
 def signs(folder: Path, *sizes: str, limit: str | None = None) -> None:
-    header("Limits", "Model", "Fit", "Accuracy", "Bytes", "Latency")
+    header("Set", *SCORES, "Limits")
     for size in sizes or SIGN_TIMES:
         options = {"max-size": size, "time": limit or SIGN_TIMES[size]}
         run = fit(DATA / "gtsrb", folder / f"gtsrb-{size}.weebill", options)
-        row(", ".join(options.values()), *scored("gtsrb", run))
+        row("gtsrb", *scored("gtsrb", run), ", ".join(options.values()))
 
 
 def usual(folder: Path, *names: str) -> None:
-    header("Set", "Announced", "Model", "Fit", "Accuracy", "Bytes", "Latency")
+    header("Set", "Announced", *SCORES)
     for name in names or PHOTO_SETS:
         run = fit(DATA / name, folder / f"{name}-usual.weebill", {})
         row(name, re.findall(r"about (\d+ s)", run.messages)[0], *scored(name, run))

@@ -149,6 +149,17 @@ def test_an_interrupted_fit_gives_a_model_and_resumes_to_the_same_model(
     assert not list(tmp_path.rglob("*.pt"))
 
 
+def test_a_network_interrupted_before_its_compression_keeps_its_size(brief):
+    class Interrupting(Progress):
+        def track(self, items, description, total=None):
+            if description == "Training":
+                raise KeyboardInterrupt
+            return items
+
+    fitted = weebill.fit(brief, recipe="cnn-fc", max_size="60KB", progress=Interrupting())
+    assert len(fitted.model.to_bytes()) <= 60_000
+
+
 def test_a_diverged_fit_gives_no_model(brief, monkeypatch):
     monkeypatch.setattr(tiny, "COURSE", replace(tiny.COURSE, rate=1e30))
     with pytest.raises(TrainingError, match="diverged"):

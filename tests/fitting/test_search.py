@@ -1,16 +1,20 @@
 """The search, run on recipes that take no time and whose worth is known."""
 
 import re
+import threading
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import weebill
-from tests.synthetic import arrays
-from weebill.errors import BudgetError, TrainingError
-from weebill.fitting import candidate, clock, recipes, search, standings
+from tests.synthetic import COLOURS, arrays
+from weebill.errors import BudgetError, DataError, TrainingError
+from weebill.fitting import candidate, clock, dataset, race, recipes, search, standings
+from weebill.fitting.budget import OverBudget
 from weebill.fitting.dataset import Dataset
 from weebill.fitting.held_out import HeldOut
 from weebill.fitting.job import Chain, Plan, Recipe, Teacher, Unfinished
@@ -152,6 +156,7 @@ def test_training_that_does_worse_is_not_kept(monkeypatch):
     [
         (KeyboardInterrupt(), "frozen"),
         (TrainingError("diverged"), "frozen"),
+        (MemoryError(), "frozen"),
         (Unfinished(seeing(2)), "frozen"),
         (Unfinished(seeing(0)), "failing"),
     ],
@@ -167,6 +172,96 @@ def test_an_interrupted_fit_leaves_an_earlier_model_alone(monkeypatch, tmp_path)
     (tmp_path / "m.weebill").write_bytes(b"earlier")
     assert weebill.fit(DATA, time="1h").save(tmp_path / "m.weebill").name == "m-interrupted.weebill"
     assert (tmp_path / "m.weebill").read_bytes() == b"earlier"
+
+
+def test_an_interruption_after_the_training_keeps_it(monkeypatch):
+    runs, interruptions = enter(monkeypatch, frozen=1, good=0), [KeyboardInterrupt()]
+
+    class Interrupting(Progress):
+        def track(self, items, description, total=None):
+            if description == "Fitting exits" and runs[-1][0] == "good" and interruptions:
+                raise interruptions.pop()
+            return items
+
+    assert winner(time="1h", progress=Interrupting()) == "good"
+    assert not interruptions
+
+
+def test_a_teacher_that_is_slow_to_come_is_not_waited_for(monkeypatch):
+    arrival = threading.Event()
+    monkeypatch.setattr(race, "_TEACHER_SHARE", 1e-5)
+    runs = enter(monkeypatch, arrival.wait, tuned=0)
+    assert winner(time="1h") == "tuned"
+    arrival.set()
+    assert runs[-1][2].hints is None
+
+
+def test_time_is_kept_for_decoding_again_after_the_training(monkeypatch):
+    """Each decoding takes a quarter of a second, and no pixels are held."""
+    now, scan, spent = time.monotonic, dataset.scan, [0]
+
+    def slow_scan(*arguments, **options):
+        for seen in scan(*arguments, **options):
+            spent[0] += 0.25
+            yield seen
+
+    def train(job):
+        spent[0] += job.deadline - time.monotonic()
+        return replace(seeing(0), trial_stages=seeing(0).stages)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now() + spent[0])
+    monkeypatch.setattr(dataset, "scan", slow_scan)
+    monkeypatch.setattr(dataset, "_HELD_BYTES", 0)
+    started = time.monotonic()
+    weebill.fit(DATA, recipe=Recipe(lambda brief: [Plan(Preprocess(4, 4), train)]), time="1h")
+    assert 3400 < time.monotonic() - started < 3600
+
+
+def test_a_plan_that_turns_out_too_costly_gives_way_to_the_next(monkeypatch):
+    def build(job):
+        if job.preprocess.width > 4:
+            raise OverBudget("needs a little more")
+        return seeing(0)
+
+    plans = [Plan(Preprocess(side, side), build) for side in (8, 4, 2)]
+    fitted = weebill.fit(DATA, recipe=Recipe(lambda brief: plans, trains=False))
+    assert fitted.model.manifest.preprocess.width == 4
+
+
+def test_a_training_that_there_is_no_time_for_is_named(monkeypatch):
+    enter(monkeypatch, frozen=1, good=0)
+    monkeypatch.setattr(race, "_SHORTEST_RUN", 4000)
+    assert weebill.fit(DATA, time="1h").tried[-1].fate == "no time to try it"
+
+
+def test_a_refit_keeps_room_for_enrolled_classes(tmp_path):
+    path = weebill.fit(arrays(), recipe="pixels", max_size="8KB").save(tmp_path / "m.weebill")
+    limit = path.stat().st_size + 150
+    for label in (
+        f"{colour}-{shape}" for colour in COLOURS for shape in ("left", "right", "cross")
+    ):
+        weebill.enroll(path, label, arrays([label], 2)[0])
+    weebill.fit(arrays(), recipe="pixels", max_size=limit, replaces=path).save(path)
+    assert len(describe(path)["classes"]) == 15
+    assert path.stat().st_size <= limit
+
+
+def test_validation_images_that_copy_training_images_are_not_held_out(tmp_path, caplog):
+    """Labels are arbitrary, so only the copies could beat chance."""
+    random = np.random.default_rng(0)
+    for number in range(60):
+        scene = np.kron(random.integers(20, 236, (4, 4, 3)), np.ones((8, 8, 1)))
+        for split in ("train", "val"):
+            (folder := tmp_path / split / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            pixels = np.uint8(scene + random.integers(-2, 3, scene.shape))
+            Image.fromarray(pixels).save(folder / f"{random.integers(2**60):x}x.png")
+    assert weebill.fit(tmp_path, recipe="pixels").model.manifest.tiers[-1].accuracy < 0.75
+    assert "60 validation images" in caplog.text
+
+
+def test_a_backbone_is_refused_where_it_would_be_ignored():
+    with pytest.raises(DataError, match="pretrained or finetune"):
+        weebill.fit(DATA, recipe="pixels", backbone="resnet18")
 
 
 class Stalling(Progress):

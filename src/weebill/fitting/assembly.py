@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,9 +30,10 @@ _FIRST_CODE_LENGTHS = (4,)
 _EARLY_CODE_LENGTHS = (16,)
 _LAST_CODE_LENGTHS = (8, 16, LONGEST_SENT)
 _SLACK_BYTES = 64  # a revision's and a measurement's digits may still grow
+_CLASS_BYTES, _BYTES_A_COLUMN = 10, 2
 _HEADROOM = 1.03  # so that the user's own measurement keeps the limit too
 _NEAR_MISS = 1.2  # one high reading is no reason to throw a training away
-_READINGS = 3
+_MORE_READINGS = 2  # that must outvote it
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Assembled:
     held_out: list[Row]  # as the largest tier answered them, fold after fold
     first_fold: int  # how many of those every recipe is judged on
     has_gist: bool
+    enrolled_bytes: int  # at most, that saving adds for the gallery's other classes
 
     @property
     def accuracy(self) -> float:
@@ -60,7 +62,7 @@ class Assembled:
     def cost(self) -> Cost:
         tier = self.model.manifest.tiers[-1]
         latency_ms, memory = _HEADROOM * tier.latency_ms, round(_HEADROOM * tier.memory_bytes)
-        return Cost(self.file_bytes + _SLACK_BYTES, latency_ms, memory)
+        return Cost(self.file_bytes + self.enrolled_bytes + _SLACK_BYTES, latency_ms, memory)
 
 
 def assemble(candidate: Candidate, images: int, budget: Budget) -> Assembled:
@@ -82,12 +84,19 @@ class _Assembly:
 
     def within_budget(self, exits: int) -> Assembled:
         assembled = self._within_size(exits)
-        readings = 1
-        while refusal := self.budget.refusal(assembled.cost):
-            if refusal.excess > _NEAR_MISS or readings == _READINGS:
-                raise refusal
-            assembled, readings = replace(assembled, model=measured(assembled.model)), readings + 1
+        refusal = self.budget.refusal(assembled.cost)
+        if refusal and refusal.excess <= _NEAR_MISS and assembled.cost.size <= self._size:
+            for _ in range(_MORE_READINGS):
+                assembled = replace(assembled, model=measured(assembled.model))
+                if refusal := self.budget.refusal(assembled.cost):
+                    break
+        if refusal:
+            raise refusal
         return assembled
+
+    @property
+    def _size(self) -> float:
+        return self.budget.size or math.inf
 
     def _within_size(self, exits: int) -> Assembled:
         """Or the smallest that there is."""
@@ -96,7 +105,7 @@ class _Assembly:
         classes = len(self.candidate.workshop.dataset.classes)
         # Columns that only the final fit had the images to fill would upset its thresholds.
         rank = min((len(train) for train, _ in sample.folds), default=len(sample.labels)) - 1
-        limit = self.budget.size or math.inf
+        limit = self._size
         room = limit - _SLACK_BYTES - deflated_bytes(chain.stages[:exits])
         while True:
             columns = plan_columns(widths, classes, chain.ordered, room, rank)
@@ -110,13 +119,13 @@ class _Assembly:
     def _with_columns(self, columns: Sequence[int]) -> Assembled:
         candidate, sample = self.candidate, self.study.sample
         chain, dataset = candidate.chain, candidate.workshop.dataset
-        exits = self._exits(columns)
+        exits, trains = self._exits(columns), candidate.entry.recipe.trains
         notes = {
             "recipe": candidate.entry.name,
             "images": len(dataset.labels),
             "held_out": sample.description,
-            "refitted": "all" if chain.trial_stages or not chain.trained else "projections",
-            "budget": {name: limit for name, limit in asdict(self.budget).items() if limit},
+            "refitted": "all" if chain.trial_stages or not trains else "projections",
+            "budget": self.budget.stated,
         }
         package = Package(candidate.preprocess, chain.stages, exits, notes)
         codes = self._codes(package, len(exits))
@@ -131,18 +140,21 @@ class _Assembly:
             pairs = zip(np.concatenate(judged), given, strict=True)
             rows = [Row(dataset.examples[row], answer) for row, answer in pairs]
         has_gist = self.study.gists[len(exits) - 1] > 0
-        return Assembled(model, codes, rows, len(judged[0]) if judged else 0, has_gist)
+        each = _CLASS_BYTES + _BYTES_A_COLUMN * sum(columns)
+        enrolled = sum(len(name.encode()) + each for name in dataset.other_classes)
+        return Assembled(model, codes, rows, len(judged[0]) if judged else 0, has_gist, enrolled)
 
     def _exits(self, columns: Sequence[int]) -> list[FittedExit]:
         study, workshop, exits = self.study, self.candidate.workshop, []
+        uplink = self.budget.uplink
         data = study.sample.labels, workshop.dataset.classes, study.sample.folds
-        for number, features in enumerate(
-            workshop.progress.track(study.features[: len(columns)], "Fitting exits", len(columns))
-        ):
+        for number, features in enumerate(study.features[: len(columns)]):
             own = _LAST_CODE_LENGTHS if number == len(columns) - 1 else _EARLY_CODE_LENGTHS
             lengths = sorted({*own, *(_FIRST_CODE_LENGTHS if number == 0 else ())})
             plan = HeadPlan(columns[number], study.gists[number], study.dfe(number))
-            exits.append(fit_exit(number, features, *data, plan, lengths, self.budget.uplink))
+            exits.append(
+                fit_exit(number, features, *data, plan, lengths, uplink, workshop.progress)
+            )
         return exits
 
     def _codes(self, package: Package, exits: int) -> Bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from weebill.errors import BudgetError
@@ -16,6 +16,7 @@ _SPARE_COLUMNS = 48  # beyond what the known classes span, for classes enrolled 
 # What advice allows beyond a measurement, which the next one will not repeat.
 _SIZE_ROOM, _LATENCY_ROOM, _MEMORY_ROOM = 1.03, 1.4, 1.2
 _MEMORY_NOISE = 500_000
+_USUAL_LABEL_BYTES = 12
 
 
 class Cost(NamedTuple):
@@ -42,6 +43,13 @@ class Budget:
     uplink: int | None = None
     seconds: float | None = None  # for the whole fit
     slowdown: float = 1  # of the device, against this machine
+    label_bytes: int = 0  # of the file, that the classes' names take
+
+    @property
+    def stated(self) -> dict[str, float]:
+        """What the user set, for the model's notes."""
+        limits = asdict(replace(self, label_bytes=0))
+        return {name: limit for name, limit in limits.items() if limit}
 
     def refusal(self, cost: Cost) -> OverBudget | None:
         """Names every limit that `cost` exceeds, and for each a value that would do."""
@@ -82,7 +90,15 @@ def stage_allowance(
     if budget.size is None:
         return None
     columns = _columns(feature_widths, classes, ordered, LEAD_COLUMNS + min(classes + 7, 32))
-    return budget.size - _head_bytes(feature_widths, columns, classes, ordered)
+    long_labels = max(0, budget.label_bytes - _USUAL_LABEL_BYTES * classes)
+    return budget.size - long_labels - _head_bytes(feature_widths, columns, classes, ordered)
+
+
+def has_room(
+    budget: Budget, stages: Sequence[bytes], feature_widths: Sequence[int], classes: int
+) -> bool:
+    allowance = stage_allowance(budget, feature_widths, classes)
+    return allowance is None or deflated_bytes(stages) <= allowance
 
 
 def plan_columns(
@@ -111,7 +127,7 @@ def _head_bytes(
     feature_widths: Sequence[int], columns: Sequence[int], classes: int, ordered: bool
 ) -> int:
     """An estimate of all but the stages, deflated. The saved file has the last word."""
-    total = 900 + 12 * classes
+    total = 900 + _USUAL_LABEL_BYTES * classes
     for features, count in zip(feature_widths, columns, strict=True):
         weights = 3 * count if ordered else 0.92 * (count + 1) * features
         total += round(1000 + weights + count * (1.85 * classes + 20))

@@ -1,8 +1,10 @@
 """The time limit of a fit. Every long loop reports its progress, so that is where it is kept."""
 
 import math
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from weebill.errors import BudgetError
@@ -44,3 +46,17 @@ class Clock(Progress):
 
     def warn(self, message: str) -> None:
         self._progress.warn(message)
+
+
+def within(seconds: float, function: Callable[[], T]) -> T | None:
+    """None if it takes longer. It is then left to go on, so a download still reaches its cache."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # a pool's thread would hold up the exit
+    return future.result() if wait([future], seconds).done else None

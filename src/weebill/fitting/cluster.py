@@ -95,7 +95,13 @@ class _Cluster(Workers):
     def build(self, orders: Sequence[tuple[Plan, Job]]) -> list[Chain | WeebillError]:
         submits = [partial(self._submit_build, plan, job) for plan, job in orders]
         started = [(submit(), submit) for submit in submits]
-        return [self._result(*each) for each in started]
+        results: list[Chain | WeebillError] = []
+        for each in started:
+            try:
+                results.append(self._result(*each))
+            except UnavailableError as error:
+                results.append(error)
+        return results
 
     def _submit_build(self, plan: Plan, job: Job) -> Any:
         # Clocks differ between machines, so a deadline travels as the time that is left.

@@ -18,6 +18,7 @@ from weebill.fitting.budget import (
 from weebill.fitting.exits import ExitFeatures, fit_exit
 from weebill.fitting.features import Describer
 from weebill.fitting.heads import LONGEST_SENT, HeadPlan
+from weebill.fitting.job import Brief, Chain, Job, Plan
 from weebill.fitting.packaging import Package, measured
 from weebill.images import Preprocess
 from weebill.model.file import Model
@@ -44,10 +45,12 @@ def bare_cost(
     return Cost(deflated_bytes(stages), _timed(model), memory)
 
 
-def latency_ms(
+def likely_file(
     stages: Sequence[bytes], preprocess: Preprocess, classes: int, budget: Budget
-) -> float:
-    return _timed(_stand_in(stages, preprocess, classes, budget))
+) -> Cost:
+    """The size and latency of a whole model with these stages."""
+    model = _stand_in(stages, preprocess, classes, budget)
+    return Cost(len(model.to_bytes()), _timed(model))
 
 
 def inputs_that_fit(
@@ -73,6 +76,17 @@ def inputs_that_fit(
     if not fits(inputs[-1]):
         return []
     return inputs[bisect_left(inputs, True, lo=1, key=fits) :]
+
+
+def untrained_plans(
+    inputs: Sequence[Preprocess],
+    stages_at: Callable[[Preprocess], Sequence[bytes]],
+    build: Callable[[Job], Chain],
+    brief: Brief,
+) -> list[Plan]:
+    """One for each input that fits or else the smallest, whose file then shows what would."""
+    fitting = inputs_that_fit(inputs, stages_at, brief.sketch.classes, brief.budget)
+    return [Plan(size, build) for size in fitting or inputs[-1:]]
 
 
 def feature_widths(stages: Sequence[bytes], preprocess: Preprocess) -> list[int]:

@@ -1,6 +1,8 @@
 """The usable images of a collection, after one pass over them."""
 
+import math
 import tempfile
+import time
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from weebill.device.evaluation import duplicates
-from weebill.errors import DataError, ImageError
+from weebill.errors import DataError, ImageError, TrainingError
 from weebill.fitting.held_out import HeldOut
 from weebill.images import (
     UNKNOWN,
@@ -24,6 +26,7 @@ from weebill.images import (
 from weebill.model.arrays import Bytes, Positions
 from weebill.model.classes import clean_label
 from weebill.progress import Progress
+from weebill.units import show_bytes
 
 MOST_CLASSES = 20_000
 _HELD_BYTES = 2**30  # of pixels; beyond this they are decoded again, or kept on disk
@@ -56,7 +59,7 @@ class Dataset:
         wanted = [*self._held, *[scenes.THUMBNAIL] * with_scenes]
 
         read: list[tuple[Example, str, bytes]] = []
-        palettes = []
+        palettes, started = [], time.monotonic()
         results = progress.track(scan(listed, wanted, keep=keep_images), "Reading", len(listed))
         for seen, example in zip(results, listed, strict=True):
             if isinstance(seen, ImageError):
@@ -67,6 +70,7 @@ class Dataset:
             if with_scenes:
                 palettes.append(scenes.palette(seen.pixels[-1]))
 
+        self._reading_ms = 1000 * (time.monotonic() - started) / len(listed)
         rows = _distinct([(example, id_) for example, id_, _ in read], statements, progress)
         self.duplicates = duplicates((id_, example) for example, id_, _ in read)
         for pixels in self._held.values():
@@ -77,6 +81,8 @@ class Dataset:
         self.ids = [read[row][1] for row in rows]
         known = [example for example in self.examples if example.label != UNKNOWN]
         self.classes = _classes(known, progress)
+        # Saving brings these back from the gallery.
+        self.other_classes = {*filter(None, statements.values())} - {*self.classes, UNKNOWN}
         positions = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([positions[example.label] for example in known], np.intp)
 
@@ -86,7 +92,13 @@ class Dataset:
         if with_scenes:
             self.groups = scenes.join_scenes(np.array(palettes)[rows], self.labels, self.groups)
         validation = np.array([example.split == "val" for example in known])
-        self.held_out = HeldOut(self.labels, self.groups, validation, len(self.examples))
+        related = validation & np.isin(self.groups, self.groups[~validation])
+        if related.any():
+            progress.warn(
+                f"{related.sum():,} validation images are copies of training images, or from "
+                "their bursts or sittings, so they are trained on and not held out"
+            )
+        self.held_out = HeldOut(self.labels, self.groups, validation & ~related, len(self.examples))
 
     def _keep(self, row: int, seen: Scanned) -> None:
         for pixels, image in zip(self._held.values(), seen.pixels, strict=False):
@@ -103,6 +115,10 @@ class Dataset:
         self._copies.seek(offset)
         return self._copies.read(size), box
 
+    def decoding_ms(self, preprocess: Preprocess) -> float:
+        """What each further pass spends on an image, at most."""
+        return 0 if preprocess in self._held else self._reading_ms
+
     def images(self, preprocess: Preprocess, rows: Positions) -> Iterator[Bytes]:
         if preprocess in self._held:
             return (self._held[preprocess][row] for row in rows)
@@ -112,16 +128,20 @@ class Dataset:
         if preprocess in self._held and np.array_equal(rows, np.arange(len(rows))):
             return self._held[preprocess][: len(rows)]
         shape = len(rows), preprocess.height, preprocess.width, 3
-        pixels: Bytes = np.empty(0, np.uint8)
-        if np.prod(shape) <= _HELD_BYTES:
-            pixels = np.empty(shape, np.uint8)
-        else:
-            with tempfile.TemporaryFile() as file:
-                pixels = np.memmap(file, np.uint8, "w+", shape=shape)
         images = self._progress.track(self.images(preprocess, rows), "Decoding", len(rows))
-        for row, image in enumerate(images):
-            pixels[row] = image
-        return pixels
+        if (size := math.prod(shape)) <= _HELD_BYTES:
+            return np.fromiter(images, np.dtype((np.uint8, shape[1:])), len(rows))
+        try:
+            with tempfile.TemporaryFile() as file:
+                # Written and then mapped: through a map, a full disk would kill the process.
+                file.writelines(image.tobytes() for image in images)
+                file.flush()
+                return np.memmap(file, np.uint8, "r+", shape=shape)
+        except OSError as error:
+            raise TrainingError(
+                f"can't keep {show_bytes(size)} of pixels in {tempfile.gettempdir()} "
+                f"({error.strerror}): set TMPDIR to a folder with room"
+            ) from None
 
 
 def _pixels(seen: Scanned | ImageError) -> Bytes:
@@ -162,13 +182,17 @@ def _distinct(
     return sorted(rows)
 
 
-def _classes(known: Sequence[Example], progress: Progress) -> list[str]:
-    counts = Counter(example.label for example in known)
-    if not 2 <= len(counts) <= MOST_CLASSES:
+def check_class_count(count: int) -> None:
+    if not 2 <= count <= MOST_CLASSES:
         raise DataError(
-            f"the data has readable images of {len(counts)} class{'es' * (len(counts) != 1)}, and "
+            f"the data has readable images of {count} class{'es' * (count != 1)}, and "
             f"fitting needs 2 to {MOST_CLASSES:,}: give a folder that holds one folder per class"
         )
+
+
+def _classes(known: Sequence[Example], progress: Progress) -> list[str]:
+    counts = Counter(example.label for example in known)
+    check_class_count(len(counts))
     for example in known:
         if counts[example.label] == 1:
             progress.warn(f"{example.name} is the only image of its class, which can't be checked")

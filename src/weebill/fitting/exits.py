@@ -15,6 +15,7 @@ from weebill.methods.scatters import class_means
 from weebill.model.arrays import Floats, Positions, unit
 from weebill.model.manifest import Exit, Ladder, Tier
 from weebill.model.projection import Projection
+from weebill.progress import SILENT, Progress
 
 _EXAMPLE_WEIGHTS = (0.0, 0.5, 1.0)
 _WORTHWHILE = 0.003  # accuracy that pays for searching the gallery
@@ -50,12 +51,16 @@ def fit_exit(
     plan: HeadPlan,
     code_lengths: Sequence[int],
     uplink: int | None,
+    progress: Progress = SILENT,
 ) -> FittedExit:
     """There is a tier for each of `code_lengths`, with the columns which that code needs."""
     known = features.final[: len(labels)]
     head = fit_head(known, labels, plan)
     strangers = features.trial[len(labels) :]
-    trials = [Trial(features.trial, labels, fold, plan, names, strangers) for fold in folds]
+    trials = [
+        Trial(features.trial, labels, fold, plan, names, strangers)
+        for fold in progress.track(folds, "Fitting exits")
+    ]
     longest = head.quantizer.longest
     lengths = [min(length, longest) for length in code_lengths]
     by_columns = {head.quantizer.columns(length): length for length in lengths[:-1]}
@@ -66,7 +71,7 @@ def fit_exit(
 
     tiers, blocks = [], []
     parts: list[Projection] = []
-    for columns, length in by_columns.items():
+    for columns, length in progress.track(by_columns.items(), "Scoring tiers"):
         local = outcome(trials, partial(Trial.on_device, columns=columns))
         coded = outcome(trials, partial(Trial.from_code, length=length, example_weight=weight))
         tier = Tier(number, columns, length, calibrate(local))
@@ -78,8 +83,8 @@ def fit_exit(
 
     rungs = sorted({1, 2, 4, 8, 16, LONGEST_SENT, *by_columns.values()})
     rungs = [length for length in rungs if length <= by_columns[plan.columns]]
-    code_thresholds = _ladder(trials, rungs, 0)
-    gallery_thresholds = _ladder(trials, rungs, weight) if weight else code_thresholds
+    code_thresholds = _ladder(trials, rungs, 0, progress)
+    gallery_thresholds = _ladder(trials, rungs, weight, progress) if weight else code_thresholds
     exit_ = Exit(
         known.shape[1], head.quantizer, blanks, weight, code_thresholds, gallery_thresholds
     )
@@ -100,8 +105,13 @@ def _example_weight(trials: Sequence[Trial], length: int) -> float:
     return max(_EXAMPLE_WEIGHTS, key=merit)
 
 
-def _ladder(trials: Sequence[Trial], lengths: Sequence[int], weight: float) -> Ladder:
-    scorers = (partial(Trial.from_code, length=n, example_weight=weight) for n in lengths)
+def _ladder(
+    trials: Sequence[Trial], lengths: Sequence[int], weight: float, progress: Progress
+) -> Ladder:
+    scorers = (
+        partial(Trial.from_code, length=n, example_weight=weight)
+        for n in progress.track(lengths, "Scoring codes")
+    )
     return tuple(zip(lengths, (calibrate(outcome(trials, s)) for s in scorers), strict=True))
 
 

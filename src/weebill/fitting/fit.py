@@ -1,8 +1,10 @@
 """The whole job: read the data, try the recipes, keep the best model."""
 
+import json
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from time import monotonic
 from typing import TypeVar
 
@@ -11,12 +13,13 @@ from weebill.fitting import recipes
 from weebill.fitting.budget import Budget
 from weebill.fitting.clock import Clock
 from weebill.fitting.cluster import cluster
-from weebill.fitting.dataset import Dataset
+from weebill.fitting.dataset import Dataset, check_class_count
 from weebill.fitting.fitted import Fitted, check_nothing_is_lost, checked_destination
 from weebill.fitting.job import Brief, Recipe, Sketch
 from weebill.fitting.search import Search
 from weebill.fitting.workers import Workers
 from weebill.images import UNKNOWN, Source
+from weebill.model.archive import deflate
 from weebill.model.file import AnyPath
 from weebill.model.gallery import Gallery, gallery_beside
 from weebill.model.sources import load_images
@@ -55,6 +58,11 @@ def fit(
     started = monotonic() if started is None else started
     if not 0 < slowdown < math.inf:
         raise DataError(f"the slowdown is {slowdown}; it must be a positive number")
+    if backbone and recipe not in (None, *recipes.WITH_BACKBONE):
+        raise DataError(
+            f"got the backbone {backbone} for a recipe that has none: "
+            f"leave it out, or choose {' or '.join(recipes.WITH_BACKBONE)}"
+        )
     latency_ms = _parsed(max_latency, parse_milliseconds)
     budget = Budget(
         _parsed(max_size, parse_bytes),
@@ -73,8 +81,10 @@ def fit(
             raise DataError("the data has only a test split, which plays no part in fitting")
         for problem in collection.problems:
             progress.warn(problem)
-        classes = len({*collection.labels} - {UNKNOWN})
-        sketch = Sketch(len(collection), classes, *collection.typical_size())
+        names = {*collection.labels} - {UNKNOWN}
+        check_class_count(len(names))
+        budget = replace(budget, label_bytes=len(deflate(json.dumps(sorted(names)).encode())))
+        sketch = Sketch(len(collection), len(names), *collection.typical_size())
         search = Search(chosen, Brief(sketch, budget, seed, clock, backbone), clock, workers)
         dataset = Dataset(collection, search.inputs, keep_images is not False, statements, clock)
         progress.say(f"{len(dataset.labels):,} images in {len(dataset.classes)} classes")

@@ -77,8 +77,6 @@ class Chain:
     """Stages as ONNX graphs, each with an exit. docs/formats.md gives their inputs and outputs."""
 
     stages: Sequence[bytes]
-    # True when the stages learned from `job.train`: only `job.held_out` can then judge them.
-    trained: bool = False
     # When `stages` went on to learn from `job.held_out` too: the stages from just before that.
     trial_stages: Sequence[bytes] | None = None
     # True when the features already are an embedding in order of worth, and need no DFE.

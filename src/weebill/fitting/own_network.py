@@ -7,7 +7,7 @@ from typing import Literal
 from weebill.compress import Compressed
 from weebill.compress.export import exported
 from weebill.errors import DataError
-from weebill.fitting.budget import deflated_bytes, stage_allowance
+from weebill.fitting.budget import has_room
 from weebill.fitting.costs import feature_widths
 from weebill.fitting.job import Chain, Job, Plan, Recipe
 from weebill.fitting.own_graph import Input, as_stage, read_graph
@@ -72,8 +72,7 @@ def _recipe(preprocess: Preprocess, stages_with: Callable[[int], list[bytes]]) -
     def build(job: Job) -> Chain:
         for bits in _BITS:
             stages = stages_with(bits)
-            allowance = stage_allowance(job.budget, _widths(stages, preprocess), len(job.classes))
-            if allowance is None or deflated_bytes(stages) <= allowance:
+            if has_room(job.budget, stages, _widths(stages, preprocess), len(job.classes)):
                 break
         job.progress.say("Held-out accuracy is too high if the network has learned from this data")
         return Chain(stages)

@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from weebill.errors import UnavailableError, WeebillError
 from weebill.fitting.candidate import GLANCED, STUDIED, Candidate, Entry, Workshop
-from weebill.fitting.clock import Clock, OutOfTime
+from weebill.fitting.clock import Clock, OutOfTime, within
 from weebill.fitting.features import gathered
 from weebill.fitting.job import Brief, Job, Teacher, Unfinished
 from weebill.fitting.standings import Standings
@@ -25,6 +25,7 @@ _TEACHER_SHARE, _LEAST_SECONDS_TO_TEACH = 0.25, 30
 _TEACHER_CHUNK = 32
 # What follows a training, until a model has shown it: fitting the exits, and measuring the file.
 _FINISHING_SECONDS, _FINISHING_SECONDS_AN_IMAGE = 3, 0.0003
+FITTING_SECONDS_A_CLASS = 0.01
 _SAFETY_SHARE = 0.015  # of the time: to misjudge that would lose the training
 
 
@@ -60,13 +61,13 @@ class Race:
     def run(self, entries: Sequence[Entry]) -> None:
         """`entries` run from the most promising down, and on equal results the earlier wins."""
         entries, at_once = list(entries), self.workshop.workers.count
-        if not entries or (self.standings.best and self._seconds_left(entries) < _SHORTEST_RUN):
+        if not entries or self._is_too_late(entries):
             return
         whole = self._seconds_left(entries)
         for name, teacher in {e.name: e.recipe.teacher for e in entries}.items():
             if teacher and _LEAST_SECONDS_TO_TEACH <= whole < math.inf:
                 try:
-                    self._consult(name, teacher(), _TEACHER_SHARE * whole)
+                    self._consult(name, teacher, _TEACHER_SHARE * whole)
                 except UnavailableError as error:
                     self.clock.warn(f"training without a teacher: {error}")
         for share, places in _ROUNDS:
@@ -78,8 +79,11 @@ class Race:
         while entries and not self._final(entries[:at_once]):
             del entries[:at_once]
 
-    def _consult(self, name: str, teacher: Teacher, seconds: float) -> None:
+    def _consult(self, name: str, load: Callable[[], Teacher], seconds: float) -> None:
         """Once for all of a recipe's plans; given up as soon as its pace shows it too slow."""
+        if (teacher := within(seconds, load)) is None:
+            self.clock.say("Training without a teacher, whose download takes too long")
+            return
         rows = np.arange(len(self.workshop.dataset.labels))
         chunks, times = [], []
         timed = 2 * self.workshop.workers.count  # chunks, after as many that warm up
@@ -99,8 +103,9 @@ class Race:
         at_once, candidates = self.workshop.workers.count, []
         for start in range(0, len(entries), at_once):
             for candidate in self._train(entries[start : start + at_once], seconds, final=False):
-                self.standings.enter(candidate, f"after {seconds:.0f} s")
-                candidates.append(candidate)
+                with self.standings.attempt(candidate.entry):
+                    self.standings.enter(candidate, f"after {seconds:.0f} s")
+                    candidates.append(candidate)
         # Measuring a leader's file now saves the long run from being spent on one that can't fit.
         ranked = _ranked(candidates)
         while ranked and not (
@@ -116,31 +121,42 @@ class Race:
 
     def _final(self, entries: Sequence[Entry]) -> bool:
         """Whether the race is over."""
-        seconds = self._seconds_left(entries)
-        if self.standings.best and seconds < _SHORTEST_RUN:
+        if self._is_too_late(entries):
             return True
-        if seconds <= 0:
+        if (seconds := self._seconds_left(entries)) <= 0:
             raise OutOfTime(self.clock.elapsed() - seconds)
         candidates = self._train(entries, seconds, final=True)
         if self.standings.best is None:
             self.clock.end = math.inf  # better a moment late than a whole training lost
         # It was judged before it trained on every image, so it gets the benefit of the doubt.
-        finished = [
-            self.standings.finish(candidate, STUDIED, doubt=candidate is candidates[0])
-            for candidate in candidates
-        ]
+        finished = []
+        for candidate in candidates:
+            try:
+                doubt = candidate is candidates[0]
+                finished.append(self.standings.finish(candidate, STUDIED, doubt))
+            except KeyboardInterrupt:
+                self.standings.enter(candidate, "interrupted")
+                raise
         return any(finished)
+
+    def _is_too_late(self, entries: Sequence[Entry]) -> bool:
+        if self.standings.best is None or self._seconds_left(entries) >= _SHORTEST_RUN:
+            return False
+        for entry in entries:
+            self.standings.leave_out(entry)
+        return True
 
     def _train(self, entries: Sequence[Entry], seconds: float, final: bool) -> list[Candidate]:
         started = time.monotonic()
-        jobs = [self._job(entry, final) for entry in entries]
+        jobs = {}
+        for entry in entries:
+            with self.standings.attempt(entry):
+                jobs[entry] = self._job(entry, final)
+        entries = list(jobs)
         if not final:  # some plans' pixels are at hand, and others' were just decoded again
             started = time.monotonic()
         deadline = None if math.isinf(seconds) else started + seconds
-        orders = [
-            (entry.plan, replace(job, deadline=deadline))
-            for entry, job in zip(entries, jobs, strict=True)
-        ]
+        orders = [(entry.plan, replace(job, deadline=deadline)) for entry, job in jobs.items()]
         try:
             results = self.workshop.workers.build(orders)
         except Unfinished as unfinished:
@@ -169,12 +185,16 @@ class Race:
         """For training: less what will follow it."""
         if self.end is None:
             return math.inf
-        images = len(self.workshop.dataset.examples)
-        finalists = entries[: self.workshop.workers.count]
+        dataset, finalists = self.workshop.dataset, entries[: self.workshop.workers.count]
+        images = len(dataset.examples)
         passes = images + min(images, STUDIED)
         fitting = _FINISHING_SECONDS + _FINISHING_SECONDS_AN_IMAGE * images
+        fitting += FITTING_SECONDS_A_CLASS * len(dataset.classes)
         fitting = max(fitting, 1.3 * self.standings.assembly_seconds)
-        finishing = sum(fitting + 1.3 * passes * e.plan.latency_ms / 1000 for e in finalists)
+        each_ms = (
+            1.3 * e.plan.latency_ms + dataset.decoding_ms(e.plan.preprocess) for e in finalists
+        )
+        finishing = sum(fitting + passes * ms / 1000 for ms in each_ms)
         finishing += _SAFETY_SHARE * (self.end - self.clock.started)
         return self.end - finishing - self.workshop.workers.delay - time.monotonic()
 

@@ -18,7 +18,7 @@ from weebill.fitting.clock import Clock, OutOfTime
 from weebill.fitting.costs import bare_cost
 from weebill.fitting.dataset import Dataset
 from weebill.fitting.job import Brief, Chain, Recipe
-from weebill.fitting.race import Race, job_for
+from weebill.fitting.race import FITTING_SECONDS_A_CLASS, Race, job_for
 from weebill.fitting.standings import Standings, Tried
 from weebill.fitting.workers import Workers
 from weebill.images import Preprocess
@@ -64,15 +64,15 @@ class Search:
                 "--time gives it more, and Ctrl-C keeps the best model so far"
             )
         self._untrained: list[Entry] = []
-        self._reserves: list[Entry] = []  # the cheapest plan of each of those recipes
+        self._reserves: list[Entry] = []  # those recipes' cheaper plans
         self._trained: list[Entry] = []
-        spare = clock.end - clock.started - _seconds_to_a_model(images)
+        spare = clock.end - clock.started - _seconds_to_a_model(images, brief.sketch.classes)
         planning_end = clock.started + _PLANNING_SHARE * spare
         hurried = replace(brief, progress=Clock(clock, clock.started, planning_end))
         for name, load in recipes.items():
             may_skip = len(self._untrained) >= _ALWAYS_PLANNED
             if may_skip and time.monotonic() > planning_end:
-                self._leave_out(name)
+                self._standings.leave_out(name)
                 continue
             try:
                 with self._standings.attempt(name):
@@ -81,7 +81,7 @@ class Search:
                 if not may_skip:
                     raise
                 if all(entry.name != name for entry in self._trained):
-                    self._leave_out(name)
+                    self._standings.leave_out(name)
 
     @property
     def inputs(self) -> list[Preprocess]:
@@ -96,12 +96,17 @@ class Search:
             self._try_untrained(workshop)
             if standings.is_open:
                 Race(workshop, self._brief, standings, clock, end).run(self._trained)
+            elif self._trained:
+                clock.say("Training nothing, as held-out images could not show it to be better")
+                for entry in self._trained:
+                    standings.rule_out(entry, "could not be shown to be better")
         except OutOfTime:
             if standings.best is None:
                 raise
+            clock.warn("the time ran out: keeping the best model so far")
         except KeyboardInterrupt:
             interrupted = True
-            clock.warn("interrupted: keeping the best model so far")
+            clock.warn("interrupted: keeping the best model so far, if there is one")
             with suppress(KeyboardInterrupt, OutOfTime):
                 standings.settle()
             if standings.best is None:
@@ -119,7 +124,7 @@ class Search:
         else:
             best, *cheaper = entries
             self._untrained.append(best)
-            self._reserves.append(cheaper[-1] if cheaper else best)
+            self._reserves += cheaper
 
     def _try_untrained(self, workshop: Workshop) -> None:
         standings = self._standings
@@ -127,16 +132,20 @@ class Search:
             with standings.attempt(entry):
                 if len(self._untrained) == 1:
                     standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
-                elif entry is not self._untrained[0] and not self._has_time_to_look(workshop):
-                    self._leave_out(entry)
+                elif entry is not self._untrained[0] and not self._has_time_to_look(
+                    entry, workshop
+                ):
+                    self._standings.leave_out(entry)
                 else:
                     self._look_at(entry, workshop)
         standings.settle()
-        if standings.best is None and self._reserves:
-            # Only a finished file can tell that nothing fits, and what would.
-            entry = min(self._reserves, key=_pixels)
-            with standings.attempt(entry):
-                standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
+        # Only a finished file can tell that nothing fits, and what would: so the cheapest is tried.
+        plans = self._untrained + self._reserves
+        cheapest = sorted(plans, key=_pixels)[: len(plans) > 1]
+        for entry in dict.fromkeys(self._reserves + cheapest):
+            if standings.best is None:
+                with standings.attempt(entry):
+                    standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
 
     def _build(self, entry: Entry, workshop: Workshop) -> Chain:
         return entry.plan.build(job_for(entry, _FITTED_ON, workshop, self._brief))
@@ -151,23 +160,25 @@ class Search:
                 break
         if refusal:
             self._standings.rule_out(entry, refusal.needs)
-        elif entry is self._untrained[0] or self._has_time_to_look(workshop, cost.latency_ms):
+        elif entry is self._untrained[0] or self._has_time_to_look(
+            entry, workshop, cost.latency_ms
+        ):
             self._standings.enter(Candidate(entry, chain.first(count), workshop), "at a first look")
         else:
-            self._leave_out(entry)
+            self._standings.leave_out(entry)
 
-    def _has_time_to_look(self, workshop: Workshop, latency_ms: float = 0) -> bool:
-        return _seconds_to_a_model(len(workshop.dataset.labels), latency_ms) < self._clock.left()
+    def _has_time_to_look(self, entry: Entry, workshop: Workshop, latency_ms: float = 0) -> bool:
+        dataset = workshop.dataset
+        each_ms = latency_ms + dataset.decoding_ms(entry.plan.preprocess)
+        needed = _seconds_to_a_model(len(dataset.labels), len(dataset.classes), each_ms)
+        return needed < self._clock.left()
 
-    def _leave_out(self, what: Entry | str) -> None:
-        self._clock.say(f"No time to try {what}")
-        self._standings.rule_out(what, "no time to try it")
 
-
-def _seconds_to_a_model(images: int, latency_ms: float = 0) -> float:
+def _seconds_to_a_model(images: int, classes: int, each_ms: float = 0) -> float:
     """A first look, and then finishing, which takes about as long again."""
-    looking = _LOOK_SECONDS + min(images, GLANCED) * (_LOOK_SECONDS_AN_IMAGE + latency_ms / 1e3)
-    return 2 * looking + images * (_CODING_SECONDS + latency_ms / 1e3)
+    looking = _LOOK_SECONDS + min(images, GLANCED) * (_LOOK_SECONDS_AN_IMAGE + each_ms / 1e3)
+    coding = images * (_CODING_SECONDS + each_ms / 1e3)
+    return 2 * looking + coding + FITTING_SECONDS_A_CLASS * classes
 
 
 def _pixels(entry: Entry) -> int:

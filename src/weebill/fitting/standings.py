@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from weebill.errors import BudgetError, TrainingError, UnavailableError, WeebillError
 from weebill.fitting.assembly import Assembled, assemble
-from weebill.fitting.budget import OverBudget, deflated_bytes
+from weebill.fitting.budget import OverBudget
 from weebill.fitting.candidate import GLANCED, STUDIED, Candidate, Entry, standard_error
 from weebill.fitting.clock import Clock, OutOfTime
-from weebill.fitting.costs import latency_ms
+from weebill.fitting.costs import likely_file
 from weebill.fitting.job import Brief
 from weebill.units import show_bytes
 
@@ -30,7 +30,7 @@ class Tried:
     name: str
     fate: str
     accuracy: float | None = None
-    size: int | None = None  # of the file or, before there is one, of the deflated stages
+    size: int | None = None  # of the file; before there is one, of a stand-in
     latency_ms: float | None = None
     code_bytes: int | None = None
     code_accuracy: float | None = None
@@ -81,13 +81,18 @@ class Standings:
     def rule_out(self, what: Entry | str, reason: str) -> None:
         self._records[what] = Tried(str(what), reason)
 
+    def leave_out(self, what: Entry | str) -> None:
+        self._clock.say(f"No time to try {what}")
+        self.rule_out(what, "no time to try it")
+
     def enter(self, candidate: Candidate, fate: str) -> None:
         """Take a first look. Only the most promising keeps its features."""
         stages, classes = candidate.chain.stages, len(candidate.workshop.dataset.classes)
-        latency = latency_ms(stages, candidate.preprocess, classes, self._brief.budget)
+        size, latency, _ = likely_file(stages, candidate.preprocess, classes, self._brief.budget)
         name, promise = str(candidate.entry), candidate.promise
-        self._clock.say(f"{name}, {fate}: {promise:.1%} held out")
-        self._records[candidate] = Tried(name, fate, promise, deflated_bytes(stages), latency)
+        known = promise if candidate.study(GLANCED).sample.folds else None
+        self._clock.say(f"{name}, {fate}{_held_out(known)}")
+        self._records[candidate] = Tried(name, fate, known, size, latency)
         self._waiting.append(candidate)
         self._waiting.sort(key=lambda each: (-_hope(each), not each.entry.recipe.wins_ties))
         for runner_up in self._waiting[1:]:
@@ -166,7 +171,11 @@ class Standings:
         )
         if self._contested:
             cost = f"{show_bytes(assembled.file_bytes)}, {tier.latency_ms:.2f} ms"
-            self._clock.say(f"{candidate.entry}, fitted: {assembled.accuracy:.1%} held out, {cost}")
+            self._clock.say(f"{candidate.entry}, fitted{_held_out(tier.accuracy)}, {cost}")
+
+
+def _held_out(accuracy: float | None) -> str:
+    return "" if accuracy is None else f": {accuracy:.1%} held out"
 
 
 def _hope(candidate: Candidate) -> float:
@@ -177,7 +186,11 @@ def _merit(assembled: Assembled, on_first_fold: bool) -> float:
     accuracy, images = assembled.accuracy, len(assembled.held_out)
     if on_first_fold:
         accuracy, images = assembled.first_fold_accuracy, assembled.first_fold
-    return accuracy + _head_start(standard_error(accuracy, images)) * assembled.has_gist
+    merit = accuracy + _head_start(standard_error(accuracy, images)) * assembled.has_gist
+    manifest = assembled.model.manifest
+    if "uplink" in manifest.notes["budget"]:  # then answers from codes count as much as local ones
+        merit -= (assembled.accuracy - (manifest.tiers[-1].code_accuracy or 0)) / 2
+    return merit
 
 
 def _head_start(noise: float) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from weebill.errors import WeebillError
+from weebill.errors import TrainingError, WeebillError
 from weebill.fitting.job import Chain, Job, Plan
 
 T = TypeVar("T")
@@ -33,3 +33,8 @@ def built(plan: Plan, job: Job) -> Chain | WeebillError:
         return plan.build(job)
     except WeebillError as error:
         return error
+    except (MemoryError, RuntimeError) as error:  # the latter is PyTorch's, for memory too
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        failure = TrainingError(f"training failed ({cause}): free some memory, or set a budget")
+        failure.__cause__ = error
+        return failure

@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from weebill.errors import UnavailableError
 
 DEFAULT_BACKBONE = "mobilenetv3_small_100.lamb_in1k"
+_WEIGHTS = "model.safetensors"
 
 
 def load_backbone(name: str = DEFAULT_BACKBONE, **options: object) -> Any:
     """`name` is a timm model, or a folder that holds its `config.json` and weights."""
     source = f"local-dir:{name}" if Path(name).is_dir() else name
     try:
+        if file := _cached_weights(source):
+            options["pretrained_cfg_overlay"] = {"file": file}
         return _timm().create_model(source, pretrained=True, **options).eval()
     except Exception as error:  # the hub's client, timm and safetensors share no base class
         cause = str(error).strip().partition("\n")[0]
@@ -26,6 +29,19 @@ def load_backbone(name: str = DEFAULT_BACKBONE, **options: object) -> Any:
             f"can't load the backbone {name} ({cause}): check the name and the network, "
             "or give --backbone a folder with a timm model's config.json and weights"
         ) from error
+
+
+def _cached_weights(name: str) -> str | None:
+    """With none, one request shows that the hub answers: its client would try for a minute."""
+    settings = _timm().models.get_pretrained_cfg(name) if _timm().is_model(name) else None
+    if not (settings and settings.hf_hub_id) or settings.hf_hub_filename:
+        return None
+    hub = import_module("huggingface_hub")
+    if isinstance(file := hub.try_to_load_from_cache(settings.hf_hub_id, _WEIGHTS), str):
+        return file
+    address = hub.hf_hub_url(settings.hf_hub_id, "config.json")
+    hub.get_hf_file_metadata(address, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    return None
 
 
 def _timm() -> ModuleType:

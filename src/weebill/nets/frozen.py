@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from weebill.errors import TrainingError
 from weebill.nets.backbones import Pixels
 
 _EXIT_SHARES = (0.02, 0.25)  # of the weights, at most, before each early exit
@@ -27,6 +28,11 @@ class FrozenBackbone:
         settings = self._network.pretrained_cfg
         self._pixels = Pixels(settings["mean"], settings["std"])
         if settings.get("fixed_input_size"):
+            if not hasattr(network, "set_input_size"):
+                raise TrainingError(
+                    f"{type(network).__name__} takes one input size only: give --backbone "
+                    "one that takes any, such as a MobileNet, a ResNet or a plain ViT"
+                )
             self._network.set_input_size(img_size=(height, width))
         with torch.no_grad():
             probe = self._pixels(

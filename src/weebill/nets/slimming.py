@@ -18,7 +18,10 @@ _RIDGE = 1e-4
 
 
 def can_slim(network: nn.Module) -> bool:
-    return any(hasattr(block, "conv_pwl") for block in _blocks(network))
+    blocks = _blocks(network)
+    layers = (layer for b in blocks for name, layer in b.named_children() if "conv" in name)
+    is_plain = all(isinstance(layer, nn.Conv2d | nn.Identity) for layer in layers)
+    return is_plain and any(hasattr(block, "conv_pwl") for block in blocks)
 
 
 @torch.no_grad()

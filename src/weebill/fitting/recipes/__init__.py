@@ -17,6 +17,7 @@ RECIPES = {
     "tiny": True,
     "cnn-fc": False,
 }
+WITH_BACKBONE = "pretrained", "finetune"
 
 
 def choose(name: str | Recipe | None) -> dict[str, Callable[[], Recipe]]:

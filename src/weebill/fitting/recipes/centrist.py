@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill.fitting.budget import Budget, deflated_bytes, stage_allowance
-from weebill.fitting.costs import feature_widths, inputs_that_fit
+from weebill.fitting.budget import Budget, has_room
+from weebill.fitting.costs import feature_widths, untrained_plans
 from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
 from weebill.images import Preprocess
 from weebill.methods.descriptors.pact import SpatialPACT
@@ -23,8 +23,7 @@ def _plans(brief: Brief) -> list[Plan]:
         return _stages(noise, sketch.classes, budget)
 
     inputs = sketch.input_sizes(min(side, max(_SIDES[-1], sketch.side)) for side in _SIDES)
-    fitting = inputs_that_fit(inputs, stages_at, sketch.classes, budget) or inputs[-1:]
-    return [Plan(size, _build) for size in fitting]
+    return untrained_plans(inputs, stages_at, _build, brief)
 
 
 def _stages(pixels: Bytes, classes: int, budget: Budget) -> list[bytes]:
@@ -34,9 +33,7 @@ def _stages(pixels: Bytes, classes: int, budget: Budget) -> list[bytes]:
     descriptor = SpatialPACT((width, height), levels=1, scales=scales, sobel=True, colour=coloured)
     for components in _COMPONENTS:
         stages = [descriptor.set_params(n_components=components).fit(pixels).graph()]
-        widths = feature_widths(stages, Preprocess(width, height))
-        allowance = stage_allowance(budget, widths, classes)
-        if allowance is None or deflated_bytes(stages) <= allowance:
+        if has_room(budget, stages, feature_widths(stages, Preprocess(width, height)), classes):
             break
     return stages
 

@@ -52,7 +52,7 @@ _THUMBNAIL_SIDE, _ENLARGED_SIDE = 96, 128  # up to the one, enlarging to the oth
 _ENLARGED_BYTES = 2**30  # very many thumbnails are enlarged less
 _ROOMY_SHARE = 0.66  # of the largest side
 _SLIM_SHARES = (0.75, 0.5)  # of the widened channels
-_SLIMMING_BATCHES, _SLIMMING_IMAGES = 8, 256
+_SLIMMING_BATCHES, _SLIMMING_IMAGES, _HASTY_SLIMMING_IMAGES = 8, 256, 64
 _LESSON_WEIGHT = 3.0
 
 
@@ -121,11 +121,14 @@ def _is_detailed(size: Preprocess) -> bool:
 
 
 def _build(network: NestedNetwork, share: float | None, job: Job) -> Chain:
-    course = replace(COURSE, augmentation=BOLD) if _is_detailed(job.preprocess) else COURSE
+    # Zooming far into a long image would lose its ends.
+    is_bold = _is_detailed(job.preprocess) and job.preprocess.width == job.preprocess.height
+    course = replace(COURSE, augmentation=BOLD) if is_bold else COURSE
     if share is not None:
         batches = course.batches(job, job.train, job.seed)
-        drawn = [batches.draw(step).inputs for step in range(_SLIMMING_BATCHES)]
-        network = slimmed(network, share, torch.cat(drawn)[:_SLIMMING_IMAGES])
+        drawn = torch.cat([batches.draw(step).inputs for step in range(_SLIMMING_BATCHES)])
+        images = _SLIMMING_IMAGES if job.final else _HASTY_SLIMMING_IMAGES
+        network = slimmed(network, share, drawn[:images])
     with seeded(job.seed):
         loss = _loss(network, job)
     return learn(course, PACKING, network, loss, job)

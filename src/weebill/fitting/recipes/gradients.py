@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill.fitting.budget import Budget, deflated_bytes, stage_allowance
-from weebill.fitting.costs import feature_widths, inputs_that_fit
+from weebill.fitting.budget import Budget, has_room
+from weebill.fitting.costs import feature_widths, untrained_plans
 from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
 from weebill.images import Preprocess, folds
 from weebill.methods.dfe_tuning import choose_shrinkage, fold_pairs
@@ -21,8 +21,7 @@ def _plans(brief: Brief) -> list[Plan]:
         return [_descriptor(size, True, sketch.images, sketch.classes, budget).graph()]
 
     inputs = sketch.input_sizes(min(side, max(_SIDES[-1], sketch.side)) for side in _SIDES)
-    fitting = inputs_that_fit(inputs, stages_at, sketch.classes, budget) or inputs[-1:]
-    return [Plan(size, _build) for size in fitting]
+    return untrained_plans(inputs, stages_at, _build, brief)
 
 
 def _descriptor(
@@ -34,8 +33,7 @@ def _descriptor(
         cells = round(grid * stretch), round(grid / stretch)
         descriptor = GradientHistograms((size.width, size.height), cells, colour=coloured)
         stages = [descriptor.graph()]
-        allowance = stage_allowance(budget, feature_widths(stages, size), classes)
-        if allowance is None or deflated_bytes(stages) <= allowance:
+        if has_room(budget, stages, feature_widths(stages, size), classes):
             break
     return descriptor
 

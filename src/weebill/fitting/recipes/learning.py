@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from weebill import compress
+from weebill.errors import BudgetError
+from weebill.fitting.budget import OverBudget
+from weebill.fitting.clock import OutOfTime
 from weebill.fitting.job import Chain, Job, Unfinished
 from weebill.fitting.recipes.sizing import Fitting, Packing
 from weebill.nets.augment import Augmentation
@@ -70,7 +73,7 @@ def learn(course: Course, packing: Packing, network: NestedNetwork, loss: Loss, 
     try:
         stages = learner.train()
     except KeyboardInterrupt:
-        raise Unfinished(learner.chain(learner.export())) from None
+        raise Unfinished(learner.chain(learner.as_it_is())) from None
     chain = learner.chain(stages)
     if not job.final:
         return replace(chain, oversized=learner.size_to_reach is not None)
@@ -98,10 +101,16 @@ class _Learner:
         self._batches = course.batches(job, job.train, job.seed)
 
     def chain(self, stages: Sequence[bytes]) -> Chain:
-        return Chain(stages, trained=True, ordered=self._packing.ordered)
+        return Chain(stages, ordered=self._packing.ordered)
 
     def export(self) -> list[bytes]:
         return self._packing.export(self._fitting)
+
+    def as_it_is(self) -> Sequence[bytes]:
+        """Within the size, with no more training."""
+        if not self._size:
+            return self.export()
+        return self._compressed(self._fitting.network, self._batches, 0, self._size).stages
 
     def train(self) -> Sequence[bytes]:
         job, batches, network = self._job, self._batches, self._fitting.network
@@ -161,9 +170,14 @@ class _Learner:
         share: float,
         size: int,
     ) -> compress.Compressed:
-        job, schedule = self._job, self._retraining(share)
+        job, schedule = self._job, self._retraining(share) if share else None
         data = compress.Data(batches, job.held_out, schedule, self._loss, progress=job.progress)
-        return compress.to_size(network, data, size)
+        try:
+            return compress.to_size(network, data, size)
+        except OutOfTime:
+            raise
+        except BudgetError:  # its advice is for those who compress by hand
+            raise OverBudget("needs more room than compression can make") from None
 
     def _retraining(self, share: float) -> Schedule:
         schedule = self._course.schedule(self._job, share, self._began)

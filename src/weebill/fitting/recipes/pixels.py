@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill.fitting.budget import deflated_bytes, stage_allowance
-from weebill.fitting.costs import inputs_that_fit
+from weebill.fitting.budget import has_room
+from weebill.fitting.costs import untrained_plans
 from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe
 from weebill.images import Preprocess
 from weebill.methods.graphs import LUMA, Graph
@@ -14,14 +14,12 @@ _SIDES = (32, 16, 8, 4)  # at the last, this is the cheapest model that there is
 def _plans(brief: Brief) -> list[Plan]:
     sketch, budget = brief.sketch, brief.budget
 
-    def has_room(size: Preprocess) -> bool:
-        allowance = stage_allowance(budget, [size.width * size.height], sketch.classes)
-        return allowance is None or deflated_bytes(_stages(size)) <= allowance
+    def is_small_enough(size: Preprocess) -> bool:
+        return has_room(budget, _stages(size), [size.width * size.height], sketch.classes)
 
     inputs = sketch.input_sizes(min(side, max(8, sketch.side)) for side in _SIDES)
-    inputs = [*filter(has_room, inputs)] or inputs[-1:]
-    fitting = inputs_that_fit(inputs, _stages, sketch.classes, budget) or inputs[-1:]
-    return [Plan(size, _build) for size in fitting]
+    inputs = [*filter(is_small_enough, inputs)] or inputs[-1:]
+    return untrained_plans(inputs, _stages, _build, brief)
 
 
 def _stages(size: Preprocess) -> list[bytes]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-from weebill.fitting.budget import Budget, deflated_bytes, stage_allowance
-from weebill.fitting.costs import inputs_that_fit
+from weebill.fitting.budget import Budget, has_room, stage_allowance
+from weebill.fitting.costs import untrained_plans
 from weebill.fitting.job import Brief, Chain, Plan, Recipe
 from weebill.images import Preprocess
 from weebill.nets.backbones import DEFAULT_BACKBONE, load_backbone
@@ -33,8 +33,7 @@ def _plans(brief: Brief) -> list[Plan]:
     # These networks know objects of a certain size, so small images gain from being enlarged.
     enough = max(_SMALLEST_UNLIMITED, 3 * sketch.side)
     inputs = sketch.input_sizes((min(side, enough) for side in _SIDES), multiple=32)
-    fitting = inputs_that_fit(inputs, stages_at, sketch.classes, budget) or inputs[-1:]
-    return [Plan(size, lambda job: chain_at(job.preprocess)) for size in fitting]
+    return untrained_plans(inputs, stages_at, lambda job: chain_at(job.preprocess), brief)
 
 
 def _chain(backbone: FrozenBackbone, size: Preprocess, classes: int, budget: Budget) -> Chain:
@@ -44,7 +43,7 @@ def _chain(backbone: FrozenBackbone, size: Preprocess, classes: int, budget: Bud
         allowance = stage_allowance(budget, cut.widths, classes)
         if allowance is None or _BYTES_A_WEIGHT * cut.weights <= allowance:
             stages = export_stages(cut.stages, size.width, size.height)
-            if allowance is None or deflated_bytes(stages) <= allowance:
+            if has_room(budget, stages, cut.widths, classes):
                 return Chain(stages, gist=cut.gist)
     return Chain(export_stages(shortest.stages, size.width, size.height), gist=shortest.gist)
 

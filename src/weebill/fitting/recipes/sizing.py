@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from weebill.fitting.budget import Budget, deflated_bytes, stage_allowance
-from weebill.fitting.costs import forecast, inputs_that_fit, latency_ms
+from weebill.fitting.costs import forecast, inputs_that_fit, likely_file
 from weebill.fitting.job import Brief, Chain, Job, Plan
 from weebill.images import Preprocess
 from weebill.nets.export import SMALLEST_QUANTIZED, export_stages
@@ -103,7 +103,7 @@ def plans_that_fit(
         ):
             continue
         if sizes := inputs_that_fit(larger, stages_at, classes, budget):
-            latency = latency_ms(stages_at(sizes[0]), sizes[0], classes, budget)
+            latency = likely_file(stages_at(sizes[0]), sizes[0], classes, budget).latency_ms
             yield Plan(sizes[0], build, name, latency)
             if not (larger := larger[: -len(sizes)]):
                 return
