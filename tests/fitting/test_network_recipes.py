@@ -198,7 +198,7 @@ def test_finetune_is_taught_when_time_allows(monkeypatch):
 
     monkeypatch.setattr(learning, "train", recording)
     weebill.fit(synthetic.arrays(count=5, size=SIZE), recipe="finetune", time="1h")
-    assert losses == ["Lesson", "Lesson"]
+    assert losses == ["PatchLesson", "PatchLesson"]
 
 
 def test_finetune_takes_the_larger_backbone_only_where_it_fits(monkeypatch):

@@ -112,7 +112,7 @@ def test_a_teacher_is_asked_once_for_all_plans(monkeypatch):
         shown.append(len(pixels))
         return np.float32(pixels[:, 0, 0])
 
-    runs = enter(monkeypatch, lambda: Teacher(Preprocess(4, 4), describe), tuned=[2, 0])
+    runs = enter(monkeypatch, lambda sketch: Teacher(Preprocess(4, 4), describe), tuned=[2, 0])
     winner(time="1h")
     assert sum(shown) == len(LABELS)
     assert len(runs) == 3
@@ -190,7 +190,7 @@ def test_an_interruption_after_the_training_keeps_it(monkeypatch):
 def test_a_teacher_that_is_slow_to_come_is_not_waited_for(monkeypatch):
     arrival = threading.Event()
     monkeypatch.setattr(race, "_TEACHER_SHARE", 1e-5)
-    runs = enter(monkeypatch, arrival.wait, tuned=0)
+    runs = enter(monkeypatch, lambda sketch: arrival.wait(), tuned=0)
     assert winner(time="1h") == "tuned"
     arrival.set()
     assert runs[-1][2].hints is None

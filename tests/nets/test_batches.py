@@ -14,7 +14,9 @@ ROWS = np.arange(120)
 
 def augmented(amounts, pixels, turns=0.0):
     augmenter, count = Augmenter(amounts, PIXELS, seed=0), len(pixels)
-    return augmenter(pixels, np.random.default_rng(1), np.zeros(count, bool), np.full(count, turns))
+    random = np.random.default_rng(1)
+    motions = augmenter.motions(random, np.zeros(count, bool))
+    return augmenter(pixels, random, motions, np.full(count, turns))
 
 
 def test_warp_agrees_with_scipy():
@@ -80,7 +82,7 @@ def test_a_step_always_gives_the_same_batch():
 def test_only_the_classes_that_allow_it_are_mirrored_or_turned():
     batches = ImageBatches(PIXELS, LABELS, ROWS, Augmentation(), batch_size=120)
     batches.mirror[0] = batches.hue[1] = True
-    images, labels, rows = (tensor.numpy() for tensor in batches.draw(0))
+    images, labels, rows, _ = (tensor.numpy() for tensor in batches.draw(0))
     same = np.abs(images - PIXELS[rows]).max(axis=(1, 2, 3)) < 0.01
     mirrored = np.abs(images - PIXELS[rows, :, ::-1]).max(axis=(1, 2, 3)) < 0.01
     assert set(labels[mirrored]) == {0}

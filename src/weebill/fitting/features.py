@@ -67,7 +67,7 @@ def gathered(chunks: Iterable[Sequence[Floats]], count: int) -> list[Floats]:
     results: list[Floats] = []
     start = 0
     for exits in chunks:
-        results = results or [np.empty((count, part.shape[1]), np.float32) for part in exits]
+        results = results or [np.empty((count, *part.shape[1:]), np.float32) for part in exits]
         for result, part in zip(results, exits, strict=True):
             result[start : start + len(part)] = part
         start += len(exits[0])

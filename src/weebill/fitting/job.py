@@ -130,5 +130,5 @@ class Recipe:
 
     plans: Callable[[Brief], Iterable[Plan]]
     trains: bool = True
-    teacher: Callable[[], Teacher] | None = None
+    teacher: Callable[[Sketch], Teacher] | None = None
     wins_ties: bool = False

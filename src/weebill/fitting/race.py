@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _ROUNDS = ((0.025, 2), (0.055, 1))
 _SHORTEST_RUN, _LOOK_SECONDS = 4.0, 1.5
 _RACED_ON = 20_000  # images; a short round would not get through more
 _HOPELESS = 1.5  # times the leader's error
-_TEACHER_SHARE, _LEAST_SECONDS_TO_TEACH = 0.25, 30
+_TEACHER_SHARE, _LEAST_SECONDS_TO_TEACH = 0.3, 30
 _TEACHER_CHUNK = 32
 # What follows a training, until a model has shown it: fitting the exits, and measuring the file.
 _FINISHING_SECONDS, _FINISHING_SECONDS_AN_IMAGE = 3, 0.0003
@@ -67,7 +68,7 @@ class Race:
         for name, teacher in {e.name: e.recipe.teacher for e in entries}.items():
             if teacher and _LEAST_SECONDS_TO_TEACH <= whole < math.inf:
                 try:
-                    self._consult(name, teacher, _TEACHER_SHARE * whole)
+                    self._consult(name, partial(teacher, self.brief.sketch), _TEACHER_SHARE * whole)
                 except UnavailableError as error:
                     self.clock.warn(f"training without a teacher: {error}")
         for share, places in _ROUNDS:

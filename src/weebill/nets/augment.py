@@ -72,11 +72,11 @@ class Augmenter:
         self,
         pixels: NDArray[np.uint8],
         random: Generator,
-        mirrored: NDArray[np.bool_],
+        motions: Floats,
         turns: NDArray[np.float64],
     ) -> Floats:
-        """Per image, `mirrored` is a flag and `turns` the share of a full turn of hue."""
-        images = warp(pixels, self._motions(random, mirrored), self._colors(random, turns))
+        """Per image, `turns` is the share of a full turn of hue."""
+        images = warp(pixels, motions, self._colors(random, turns))
         # A batch is in random order, so a slice of it is a random choice of images.
         to_blur, to_erase, to_speckle, _ = np.array_split(images, 4)
         for amount, change, chosen in [
@@ -88,7 +88,8 @@ class Augmenter:
                 change(chosen, random)
         return images
 
-    def _motions(self, random: Generator, mirrored: NDArray[np.bool_]) -> Floats:
+    def motions(self, random: Generator, mirrored: NDArray[np.bool_]) -> Floats:
+        """N x 2 x 3, from a new pixel's (x, y, 1) to its source."""
         amounts, count = self.amounts, len(mirrored)
         angle, zoom, stretch = _jitter(random, 3, count)
         # A long image turns less, or its ends would leave the frame.

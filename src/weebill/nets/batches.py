@@ -18,6 +18,7 @@ class Batch(NamedTuple):
     inputs: Tensor
     labels: Tensor
     rows: Tensor  # where each example sits in the data, to look up what a teacher said of it
+    motions: Tensor = torch.empty(0)  # of images: see `Augmenter.motions`
 
 
 class Batches(Protocol):
@@ -74,13 +75,14 @@ class ImageBatches:
         labels = self.labels[rows]
         random = np.random.default_rng([self.seed, epoch, position + 1])
         mirror_draws, hue_draws, turns = random.random((3, len(rows)))
+        motions = self._augment.motions(random, self.mirror[labels] & (mirror_draws < 0.5))
         images = self._augment(
             np.ascontiguousarray(self.pixels[rows]),
             random,
-            mirrored=self.mirror[labels] & (mirror_draws < 0.5),
+            motions,
             turns=turns * (self.hue[labels] & (hue_draws < TURNED_SHARE)),
         )
-        return Batch(*map(torch.from_numpy, (images, labels, rows)))
+        return Batch(*map(torch.from_numpy, (images, labels, rows, motions)))
 
     def _oversample(self, epoch: int) -> NDArray[np.intp]:
         """A class repeats an image only once all of its images have had a turn."""

@@ -1,5 +1,6 @@
 """A pretrained backbone, cut and tuned with its exits, and taught by DINOv2 when time allows."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,15 +12,16 @@ import numpy as np
 
 from weebill.errors import UnavailableError
 from weebill.fitting.budget import OverBudget
-from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe, Teacher
+from weebill.fitting.job import Brief, Chain, Job, Plan, Recipe, Sketch, Teacher
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Form, Packing, plans_that_fit, roomy_first
+from weebill.fitting.recipes.sizing import Form, Packing, plans_that_fit, roomy
 from weebill.images import Preprocess
 from weebill.nets.augment import Augmentation
 from weebill.nets.backbones import DEFAULT_BACKBONE, load_backbone
 from weebill.nets.cutting import cut_networks
 from weebill.nets.distillation import Knowledge, Lesson
 from weebill.nets.nested import NestedLoss, NestedNetwork
+from weebill.nets.patches import PatchLesson
 from weebill.nets.slimming import can_slim, slimmed
 from weebill.nets.teacher import TEACHER_SIDE, Transformer
 from weebill.nets.training import Loss, seeded
@@ -52,8 +54,9 @@ _THUMBNAIL_SIDE, _ENLARGED_SIDE = 96, 128  # up to the one, enlarging to the oth
 _ENLARGED_BYTES = 2**30  # very many thumbnails are enlarged less
 _ROOMY_SHARE = 0.66  # of the largest side
 _SLIM_SHARES = (0.75, 0.5)  # of the widened channels
-_SLIMMING_BATCHES, _SLIMMING_IMAGES, _HASTY_SLIMMING_IMAGES = 8, 256, 64
-_LESSON_WEIGHT = 3.0
+_SLIMMING_BATCHES, _SLIMMING_IMAGES, _HASTY_SLIMMING_IMAGES = 8, 256, 96
+_LESSON_WEIGHT, _PATCH_WEIGHT = 3.0, 6.0
+_MAP_SIDE, _MOST_MAPPED_IMAGES = 6, 8000  # a map takes 55 KB, and many images have less need of it
 
 
 def _plans(brief: Brief) -> Iterator[Plan]:
@@ -82,7 +85,7 @@ def _plans(brief: Brief) -> Iterator[Plan]:
             brief.progress.warn(f"tuning the default backbone instead: {error}")
     if not is_free:
         plans = plans_that_fit(_lesser_forms(name, backbone, brief), inputs, PACKING, brief)
-        yield from roomy_first(plans, _ROOMY_SHARE * largest)
+        yield from roomy(plans, _ROOMY_SHARE * largest)
 
 
 def _lesser_forms(name: str, backbone: Any, brief: Brief) -> Iterator[Form]:
@@ -129,6 +132,7 @@ def _build(network: NestedNetwork, share: float | None, job: Job) -> Chain:
         drawn = torch.cat([batches.draw(step).inputs for step in range(_SLIMMING_BATCHES)])
         images = _SLIMMING_IMAGES if job.final else _HASTY_SLIMMING_IMAGES
         network = slimmed(network, share, drawn[:images])
+    network = copy.deepcopy(network)  # the loss will listen to it
     with seeded(job.seed):
         loss = _loss(network, job)
     return learn(course, PACKING, network, loss, job)
@@ -139,17 +143,24 @@ def _loss(network: NestedNetwork, job: Job) -> Loss:
         return NestedLoss()
     rows = torch.arange(len(job.labels))
     no_logits = torch.empty(0, len(rows), 0)  # the teacher was never told the classes
-    knowledge = Knowledge(rows, no_logits, torch.tensor(job.hints))
+    whole, patches = torch.tensor(job.hints).tensor_split([2], dim=1)
+    knowledge = Knowledge(rows, no_logits, whole.flatten(1))
     labels = job.labels.copy()
     labels[job.held_out] = -1
     width = network.feature_widths(*job.pixels.shape[1:3])[-1]
-    return Lesson(
+    lesson = Lesson(
         NestedLoss(), knowledge, "neurons", labels, student_width=width, weight=_LESSON_WEIGHT
     )
+    if not patches.numel():
+        return lesson
+    before_pooling = network.stages[-1].get_submodule("branch.0")
+    maps = patches.unflatten(1, (_MAP_SIDE, _MAP_SIDE))
+    return PatchLesson(lesson, maps, before_pooling, width, _PATCH_WEIGHT)
 
 
-def _teacher() -> Teacher:
-    return Teacher(Preprocess(TEACHER_SIDE, TEACHER_SIDE), Transformer().describe)
+def _teacher(sketch: Sketch) -> Teacher:
+    transformer = Transformer(map_side=_MAP_SIDE * (sketch.images <= _MOST_MAPPED_IMAGES))
+    return Teacher(Preprocess(TEACHER_SIDE, TEACHER_SIDE), transformer.describe)
 
 
 RECIPE = Recipe(_plans, teacher=_teacher)

@@ -116,14 +116,17 @@ def plans_that_fit(
         yield Plan(inputs[-1], build, name, cost.latency_ms)  # it fits by a hair
 
 
-def roomy_first(plans: Iterable[Plan], side: float) -> Iterator[Plan]:
-    """Below this side, a smaller network on a larger input is the more promising."""
-    cramped = []
+def roomy(plans: Iterable[Plan], side: float) -> Iterator[Plan]:
+    """Those with an input of this side or, if there are none, the largest input first.
+
+    A wide network on a cramped input learns quickest, so it would win a race, and then end worst.
+    """
+    cramped, has_roomy = [], False
     for plan in plans:
-        if plan.preprocess.width * plan.preprocess.height < side**2:
-            cramped.append(plan)
-        else:
+        if plan.preprocess.width * plan.preprocess.height >= side**2:
+            has_roomy = True
             yield plan
-            yield from reversed(cramped)
-            cramped.clear()
-    yield from reversed(cramped)
+        else:
+            cramped.append(plan)
+    if not has_roomy:
+        yield from reversed(cramped)

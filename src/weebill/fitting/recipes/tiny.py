@@ -6,7 +6,7 @@ from functools import partial
 
 from weebill.fitting.job import Brief, Plan, Recipe
 from weebill.fitting.recipes.learning import Course, learn
-from weebill.fitting.recipes.sizing import Fitting, Form, Packing, plans_that_fit, roomy_first
+from weebill.fitting.recipes.sizing import Fitting, Form, Packing, plans_that_fit, roomy
 from weebill.nets.augment import Augmentation
 from weebill.nets.nested import NestedLoss
 from weebill.nets.tiny import Design, tiny_network
@@ -55,7 +55,7 @@ def _plans(brief: Brief) -> Iterator[Plan]:
     is_tight = TIGHT.size_to_reach(Fitting(typical, inputs[0], sketch.classes, brief.budget))
     packing = TIGHT if is_tight else PACKING
     forms = (_form(design, packing, brief) for design in DESIGNS)
-    return roomy_first(plans_that_fit(forms, inputs, packing, brief), _ROOMY_SIDE)
+    return roomy(plans_that_fit(forms, inputs, packing, brief), _ROOMY_SIDE)
 
 
 def _form(design: Design, packing: Packing, brief: Brief) -> Form:
