@@ -129,23 +129,24 @@ class Search:
     def _try_untrained(self, workshop: Workshop) -> None:
         standings = self._standings
         for entry in self._untrained:
-            with standings.attempt(entry):
-                if len(self._untrained) == 1:
-                    standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
-                elif entry is not self._untrained[0] and not self._has_time_to_look(
-                    entry, workshop
-                ):
-                    self._standings.leave_out(entry)
-                else:
+            if len(self._untrained) == 1:
+                self._finish(entry, workshop)
+            elif self._has_time_to_look(entry, workshop):
+                with standings.attempt(entry):
                     self._look_at(entry, workshop)
+            else:
+                standings.leave_out(entry)
         standings.settle()
         # Only a finished file can tell that nothing fits, and what would: so the cheapest is tried.
         plans = self._untrained + self._reserves
         cheapest = sorted(plans, key=_pixels)[: len(plans) > 1]
         for entry in dict.fromkeys(self._reserves + cheapest):
             if standings.best is None:
-                with standings.attempt(entry):
-                    standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
+                self._finish(entry, workshop)
+
+    def _finish(self, entry: Entry, workshop: Workshop) -> None:
+        with self._standings.attempt(entry):
+            self._standings.finish(Candidate(entry, self._build(entry, workshop), workshop))
 
     def _build(self, entry: Entry, workshop: Workshop) -> Chain:
         return entry.plan.build(job_for(entry, _FITTED_ON, workshop, self._brief))
@@ -160,9 +161,7 @@ class Search:
                 break
         if refusal:
             self._standings.rule_out(entry, refusal.needs)
-        elif entry is self._untrained[0] or self._has_time_to_look(
-            entry, workshop, cost.latency_ms
-        ):
+        elif self._has_time_to_look(entry, workshop, cost.latency_ms):
             self._standings.enter(Candidate(entry, chain.first(count), workshop), "at a first look")
         else:
             self._standings.leave_out(entry)
@@ -171,7 +170,7 @@ class Search:
         dataset = workshop.dataset
         each_ms = latency_ms + dataset.decoding_ms(entry.plan.preprocess)
         needed = _seconds_to_a_model(len(dataset.labels), len(dataset.classes), each_ms)
-        return needed < self._clock.left()
+        return entry is self._untrained[0] or needed < self._clock.left()
 
 
 def _seconds_to_a_model(images: int, classes: int, each_ms: float = 0) -> float:

@@ -41,8 +41,8 @@ GENTLE = Augmentation(
     noise=0.02,
     erase=0.7,
 )
-# Only the largest input has the detail to spare for zooming far in and out.
-BOLD = replace(GENTLE, degrees=40, shift=0.3, scale=0.8, stretch=0.3)
+ZOOMING = replace(GENTLE, degrees=20, shift=0.3, scale=0.8, stretch=0.3)
+BOLD = replace(ZOOMING, degrees=40)
 COURSE = Course(
     GENTLE, "muon", 3e-3, weight_decay=0.05, epochs=25, largest_batch=64, refit_share=0.4
 )
@@ -75,7 +75,7 @@ def _plans(brief: Brief) -> Iterator[Plan]:
         try:
             backbone = load_backbone(name)
             whole = next(_cuts(backbone, brief, early_exit=True))
-            yield from plans_that_fit([_form(name, whole)], inputs[:1], PACKING, brief)
+            yield from plans_that_fit([_form(name, whole, brief)], inputs[:1], PACKING, brief)
             is_free = True
         except OverBudget:
             continue
@@ -91,12 +91,12 @@ def _plans(brief: Brief) -> Iterator[Plan]:
 def _lesser_forms(name: str, backbone: Any, brief: Brief) -> Iterator[Form]:
     """With no early exit, then ever slimmer, and then ever shorter."""
     cuts = _cuts(backbone, brief, early_exit=False)
-    yield _form(name, longest := next(cuts))
+    yield _form(name, longest := next(cuts), brief)
     shares = _SLIM_SHARES if can_slim(longest) else ()
     for share in shares:
-        yield _form(name, longest, share)
+        yield _form(name, longest, brief, share)
     for dropped, cut in enumerate(cuts, 1):
-        form = _form(name, cut, min(shares, default=None))
+        form = _form(name, cut, brief, min(shares, default=None))
         yield form._replace(name=f"{form.name}, less {dropped} blocks", is_last_resort=True)
 
 
@@ -110,8 +110,8 @@ def _cuts(backbone: Any, brief: Brief, early_exit: bool) -> Iterator[NestedNetwo
         yield network
 
 
-def _form(backbone: str, network: NestedNetwork, share: float | None = None) -> Form:
-    name, build = Path(backbone).stem, partial(_build, network, share)
+def _form(backbone: str, network: NestedNetwork, brief: Brief, share: float | None = None) -> Form:
+    name, build = Path(backbone).stem, partial(_build, network, share, brief.sketch)
     if share is None:
         return Form(name, network, build)
     # Which channels stay depends on the images, but what they cost does not.
@@ -123,10 +123,15 @@ def _is_detailed(size: Preprocess) -> bool:
     return size.width * size.height > _ENLARGED_SIDE**2
 
 
-def _build(network: NestedNetwork, share: float | None, job: Job) -> Chain:
-    # Zooming far into a long image would lose its ends.
-    is_bold = _is_detailed(job.preprocess) and job.preprocess.width == job.preprocess.height
-    course = replace(COURSE, augmentation=BOLD) if is_bold else COURSE
+def _augmentation(sketch: Sketch, size: Preprocess) -> Augmentation:
+    """Zooming far needs detail to spare, and would lose the ends of a long image."""
+    if min(sketch.side, size.width) <= _THUMBNAIL_SIDE or size.width != size.height:
+        return GENTLE
+    return BOLD if _is_detailed(size) else ZOOMING
+
+
+def _build(network: NestedNetwork, share: float | None, sketch: Sketch, job: Job) -> Chain:
+    course = replace(COURSE, augmentation=_augmentation(sketch, job.preprocess))
     if share is not None:
         batches = course.batches(job, job.train, job.seed)
         drawn = torch.cat([batches.draw(step).inputs for step in range(_SLIMMING_BATCHES)])
