@@ -159,7 +159,7 @@ def _loss(network: NestedNetwork, job: Job) -> Loss:
     if not patches.numel():
         return lesson
     before_pooling = network.stages[-1].get_submodule("branch.0")
-    maps = patches.unflatten(1, (_MAP_SIDE, _MAP_SIDE))
+    maps = patches.reshape(len(patches), _MAP_SIDE, _MAP_SIDE, -1)
     return PatchLesson(lesson, maps, before_pooling, width, _PATCH_WEIGHT)
 
 
